@@ -1,0 +1,182 @@
+"""What a challenge must provide. It sees files and arrays, never Docker."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
+
+from edgeref.challenges.settings import Settings
+from edgeref.challenges.statistics import Statistics
+from edgeref.errors import UsageError
+from edgeref.formats.folders import child_named, file_digest, walk
+from edgeref.messages import unknown
+from edgeref.progress import SILENT, Progress
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    ItemWeights = NDArray[np.float64]
+
+API_VERSION = 1
+
+Metrics = dict[str, float]
+Breakdowns = dict[str, dict[str, dict[str, float | None]]]
+
+
+@dataclass(frozen=True)
+class DataPaths:
+    truth: Path
+    inputs: Path | None
+    """None where only the truth is at hand, as when finished outputs are scored."""
+
+
+@dataclass(frozen=True)
+class InputFile:
+    name: str
+    """Its relative path in the submission's input folder."""
+    source: Path
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A set of inputs and what its executions are for. A plan has one timed stage and one scored stage."""
+
+    name: str
+    items: Sequence[str]
+    timed: bool = True
+    scored: bool = True
+    runs: int = 1
+    """The stage's time is the mean over this many executions."""
+
+
+class Truth(Protocol):
+    @property
+    def items(self) -> Sequence[str]:
+        """The names of the images, clips or videos, in a fixed order."""
+
+
+SettingsT = TypeVar("SettingsT", bound=Settings)
+TruthT = TypeVar("TruthT", bound=Truth)
+
+
+class Challenge(ABC, Generic[SettingsT, TruthT]):
+    """A contest's data layout, output format and formulas.
+
+    Methods raise `UsageError` for bad truth or data and `InvalidOutput` for bad outputs. An `outputs`
+    argument is a file, or a folder that holds only regular files and folders.
+    """
+
+    api_version: ClassVar[int]
+    """The `API_VERSION` that the challenge was written for."""
+    title: ClassVar[str]
+    settings_type: ClassVar[type[Settings]]
+    accuracy_metric: ClassVar[str]
+    """The metric that ranks, and that the setting `min_<metric>` bars."""
+    metric_names: ClassVar[tuple[str, ...]]
+    item_noun: ClassVar[str] = "image"
+    contest_device: ClassVar[str | None] = None
+    """The device that the default speed bar belongs to."""
+    speed_bar_first: ClassVar[bool] = False
+    """Reaching the speed bar ends the run before accuracy is computed."""
+    conceals_inputs: ClassVar[bool] = False
+    """Inputs are copied in the order of their new names with one fixed time, so that nothing leaks."""
+    sample_count: ClassVar[int] = 20
+
+    def __init__(self, settings: SettingsT, name: str, base_name: str) -> None:
+        self.settings = settings
+        self.name = name
+        self.base_name = base_name
+        """The entry point's name. `name` differs for a challenge that a TOML file defines."""
+        for metric in settings.weights or ():
+            if metric not in self.metric_names:
+                raise UsageError(f"In 'weights': {unknown('metric', metric, self.metric_names)}")
+
+    def locate(self, path: Path) -> DataPaths:
+        """Find truth and inputs from a data folder, or from the path of the truth itself."""
+        for truth_name, inputs_names in (("truth", ("input", "inputs")), ("GT", ("IMG",))):
+            truth = child_named(path, truth_name)
+            if truth is not None and truth.is_dir():
+                return DataPaths(truth, child_named(path, *inputs_names))
+            folder = path if path.is_dir() else path.parent
+            if folder.name.lower() == truth_name.lower():
+                return DataPaths(path, child_named(folder.parent, *inputs_names))
+        return DataPaths(path, None)
+
+    @abstractmethod
+    def load_truth(self, data: DataPaths) -> TruthT:
+        """List the items. Checks that need every file decoded belong in `check_truth`."""
+
+    def check_truth(self, truth: TruthT) -> None:  # noqa: B027 - optional
+        """Find what `load_truth` did not. No submission starts before this has returned."""
+
+    @abstractmethod
+    def input_files(self, truth: TruthT, inputs: Path) -> Mapping[str, Sequence[InputFile]]:
+        """The files that a submission gets for each item."""
+
+    def stages(self, truth: TruthT) -> list[Stage]:
+        return [Stage("main", truth.items)]
+
+    @abstractmethod
+    def measure(self, truth: TruthT, outputs: Path, progress: Progress) -> Statistics:
+        """Validate the outputs for all items, and reduce each item to a few numbers."""
+
+    def validate(self, truth: TruthT, outputs: Path, items: Sequence[str]) -> None:
+        """Validate outputs that are not scored. A challenge that times a subset must override this."""
+        self.measure(truth, outputs, SILENT)
+
+    def disagreement(self, truth: TruthT, timed: Path, scored: Path, items: Sequence[str]) -> float:
+        """The share, from 0 to 1, by which valid `timed` outputs for `items` differ from `scored` ones."""
+        differs = [
+            not (scored / name).is_file() or file_digest(entry.path) != file_digest(scored / name)
+            for name, entry in walk(timed, follow_links=False)
+        ]
+        return sum(differs) / max(len(differs), 1)
+
+    @abstractmethod
+    def aggregate(self, statistics: Statistics, weights: ItemWeights) -> Metrics:
+        """The metrics when each item counts as many times as its weight, which may be 0. Pure."""
+
+    def resampled(self, statistics: Statistics, weights: ItemWeights) -> dict[str, NDArray[np.float64]]:
+        """`aggregate` for each row of `weights`. An override may leave out metrics that do not rank."""
+        import numpy as np
+
+        rows = [self.aggregate(statistics, row) for row in weights]
+        return {metric: np.array([row[metric] for row in rows]) for metric in rows[0]}
+
+    @abstractmethod
+    def item_scores(self, statistics: Statistics) -> dict[str, NDArray[np.float64]]:
+        """Columns with a value for each item, NaN for none. The first is the one where more is better."""
+
+    def breakdowns(self, statistics: Statistics) -> Breakdowns:
+        """Tables by class, group or condition: table, then row, then figure."""
+        return {}
+
+    def time_metrics(self, seconds_per_item: float) -> Metrics:
+        """Metrics that follow from the time alone."""
+        return {}
+
+    def score(self, metrics: Metrics, seconds_per_item: float | None, joules_per_item: float | None) -> float | None:
+        """The number that ranks, where more is better. None where something that it needs is unknown."""
+        weights = self.settings.weights or {self.accuracy_metric: 1.0}
+        if not weights.keys() <= metrics.keys():
+            return None
+        return sum(weight * metrics[metric] for metric, weight in weights.items())
+
+    def tensors(self) -> dict[str, Any] | None:
+        """The JSON description that drives the harness. None where a model file is no submission."""
+        return None
+
+    @abstractmethod
+    def write_sample(self, folder: Path, count: int, seed: int) -> None:
+        """Write `count` generated items as `folder/input` and `folder/truth`."""
+
+    def example(self) -> Path | None:
+        """The folder of the reference solution, which `init` hands out and `demo` runs."""
+        from edgeref.bundled import bundled
+
+        folder = bundled("examples") / self.base_name
+        return folder if folder.is_dir() else None

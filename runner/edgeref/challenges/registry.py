@@ -1,0 +1,72 @@
+"""Finds a challenge by its entry point, or by a TOML file that extends one."""
+
+from collections.abc import Mapping
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from edgeref.challenges.base import API_VERSION, Challenge
+from edgeref.challenges.settings import merged
+from edgeref.contract.models import Authored, validate
+from edgeref.errors import UsageError, blame
+from edgeref.formats.documents import read_toml
+from edgeref.messages import unknown
+
+AnyChallenge = Challenge[Any, Any]
+
+
+class _ChallengeFile(Authored):
+    extends: str
+    name: str | None = Field(None, min_length=1, max_length=100)
+    settings: dict[str, Any] = {}
+
+
+def challenge_names() -> list[str]:
+    return sorted(_installed())
+
+
+def load_challenge(reference: str | Path, overrides: Mapping[str, Any] | None = None) -> AnyChallenge:
+    """The challenge with this name or in this TOML file, with `overrides` applied to its settings."""
+    if isinstance(reference, str) and not reference.lower().endswith(".toml"):
+        return configure(reference, reference, merged({}, overrides or {}))
+    path = Path(reference)
+    with blame(UsageError):
+        document = read_toml(path)
+        # A setting may stand at the top of the file as well as under [settings].
+        own = {key: document.pop(key) for key in _ChallengeFile.model_fields if key in document}
+        described = validate(_ChallengeFile, own, path.name)
+    settings = merged(merged(merged({}, document), described.settings), overrides or {})
+    return configure(described.extends, described.name or path.stem, settings)
+
+
+def configure(base_name: str, name: str, settings: Mapping[str, Any]) -> AnyChallenge:
+    """An installed challenge under `name`. This is how a stored plan or result gets its challenge back."""
+    challenge_type = _challenge_type(base_name)
+    with blame(UsageError):
+        validated = validate(challenge_type.settings_type, dict(settings), name, noun="setting")
+    return challenge_type(validated, name, base_name)
+
+
+def _installed() -> dict[str, EntryPoint]:
+    return {entry.name: entry for entry in entry_points(group="edgeref.challenges")}
+
+
+def _challenge_type(name: str) -> type[AnyChallenge]:
+    installed = _installed()
+    if name not in installed:
+        raise UsageError(unknown("challenge", name, installed))
+    try:
+        loaded = installed[name].load()
+    except (ImportError, AttributeError) as error:
+        raise UsageError(f"The challenge '{name}' cannot be loaded ({error}). Reinstall its package.") from None
+    if not (isinstance(loaded, type) and issubclass(loaded, Challenge)):
+        raise UsageError(f"The entry point '{name}' must name a subclass of edgeref.challenges.Challenge.")
+    version = getattr(loaded, "api_version", None)
+    if version != API_VERSION:
+        raise UsageError(
+            f"The challenge '{name}' declares api_version {version}; this edgeref supports {API_VERSION}. "
+            "Install versions of the two that match."
+        )
+    return loaded

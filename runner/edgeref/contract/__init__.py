@@ -1,0 +1,1 @@
+"""The documents that cross a boundary: manifests, jobs, executions and results. schemas/ comes from these."""

@@ -1,0 +1,38 @@
+"""A job: one execution to make, described so that another machine can make it."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from edgeref.contract.device import DeviceProfile
+from edgeref.contract.manifest import Manifest
+from edgeref.contract.models import Record
+
+ExecutorName = Literal["docker", "process", "aihub"]
+
+
+class Limits(Record):
+    """What one execution may use."""
+
+    time_limit_s: float
+    memory_mb: int
+    output_mb: int
+    output_files: int
+    scratch_mb: int = Field(512, description="For each of /tmp, $HOME and /dev/shm.")
+    processes: int = Field(512, description="Threads count.")
+    log_kb: int = Field(1024, description="Kept of each of stdout and stderr.")
+
+
+class Job(Record):
+    """Holds no path and nothing from the truth."""
+
+    name: str = Field(pattern=r"^[a-z][a-z0-9-]*$", description="Unique in its plan.")
+    stage: str = Field(pattern=r"^[a-z][a-z0-9-]*$", description="Names its input folder.")
+    items: int
+    timed: bool = Field(description="Whether its time counts.")
+    scored: bool = Field(description="Whether it runs the whole data set for accuracy.")
+    executor: ExecutorName
+    device: DeviceProfile
+    manifest: Manifest
+    limits: Limits
+    tensors: dict[str, Any] | None = Field(None, description="The challenge's description for the harness.")

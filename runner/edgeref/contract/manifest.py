@@ -1,0 +1,75 @@
+"""submission.json."""
+
+from pathlib import PurePosixPath
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
+
+from edgeref.contract.model_options import ModelOptions
+
+MANIFEST_NAME = "submission.json"
+
+Kind = Literal["program", "model", "aihub_job", "predictions"]
+_KINDS: dict[str, Kind] = {
+    "command": "program",
+    "model": "model",
+    "aihub_job": "aihub_job",
+    "predictions": "predictions",
+}
+
+
+def _inside_the_submission(name: str) -> str:
+    path = PurePosixPath(name.replace("\\", "/"))
+    if path.is_absolute() or ".." in path.parts:
+        raise ValueError("must be a relative path that stays inside the submission.")
+    return str(path)
+
+
+Argument = Annotated[str, Field(max_length=4096, pattern=r"^[^\x00]*$")]
+RelativePath = Annotated[
+    str, Field(min_length=1, max_length=255, pattern=r"^[^\x00]*$"), AfterValidator(_inside_the_submission)
+]
+
+
+class Manifest(ModelOptions):
+    """Says what a submission is. It has exactly one of `command`, `model`, `aihub_job` and `predictions`."""
+
+    model_config = ConfigDict(json_schema_extra={"oneOf": [{"required": [key]} for key in _KINDS]})
+
+    schema_url: str | None = Field(None, alias="$schema", description="For editors; edgeref ignores it.")
+    schema_version: Literal[1]
+    command: list[Argument] | None = Field(
+        None, min_length=1, max_length=64, description="A program. `-i INPUT_DIR -o OUTPUT_DIR` is added."
+    )
+    model: RelativePath | None = Field(None, description="A model file, which the harness runs and times.")
+    aihub_job: str | None = Field(
+        None, pattern=r"^j[a-z0-9]{4,32}$", description="A compile job shared on Qualcomm AI Hub."
+    )
+    predictions: RelativePath | None = Field(None, description="Finished outputs. Nothing runs.")
+    requirements: RelativePath | None = Field(None, description="Wheels that a program needs in the image.")
+    image: str | None = Field(
+        None,
+        pattern=r"^[A-Za-z0-9][A-Za-z0-9_.:/@-]{0,254}$",
+        description="A program's own image, in place of the device's.",
+    )
+
+    @property
+    def kind(self) -> Kind:
+        return next(kind for key, kind in _KINDS.items() if getattr(self, key) is not None)
+
+    @model_validator(mode="after")
+    def _has_one_kind(self) -> Self:
+        given = [key for key in _KINDS if getattr(self, key) is not None]
+        if len(given) != 1:
+            found = " and ".join(given) or "none"
+            raise ValueError(f"it needs exactly one of {', '.join(_KINDS)}, and has {found}.")
+        if self.command is not None and not self.command[0]:
+            raise ValueError("'command' starts with an empty string. Name the program there.")
+        if (self.requirements or self.image) and self.kind != "program":
+            raise ValueError("'requirements' and 'image' are for a program. Remove them.")
+        if self.requirements and self.image:
+            raise ValueError("give 'requirements' or 'image', not both. Install the packages in the image.")
+        misplaced = [key for key in ModelOptions.model_fields if getattr(self, key) is not None]
+        if misplaced and self.kind not in ("model", "aihub_job"):
+            raise ValueError(f"'{misplaced[0]}' is for a model. Remove it.")
+        return self

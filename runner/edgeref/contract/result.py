@@ -1,0 +1,98 @@
+"""result.json."""
+
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from pydantic import Field
+
+from edgeref._version import __version__
+from edgeref.contract.execution import Environment, Execution
+from edgeref.contract.job import Limits
+from edgeref.contract.manifest import Kind
+from edgeref.contract.models import Record, Text
+from edgeref.verdicts import Verdict
+
+RESULT_NAME = "result.json"
+
+Clock = Literal["reported", "measured"]
+
+
+class Spread(Record):
+    """How the ranking clock varied over the timed executions, as totals over all items."""
+
+    runs: int
+    min_s: float
+    max_s: float
+    deviation_s: float
+
+
+class Timing(Record):
+    """Totals over all items. What is unknown is null."""
+
+    clock: Literal["reported", "measured", "wall"] = Field("reported", description="The one that ranks.")
+    reported_s: float | None = None
+    measured_s: float | None = None
+    wall_s: float | None = None
+    seconds_per_item: float | None = Field(None, description="On the clock that ranks.")
+    joules_per_item: float | None = None
+    reported_line: Text | None = Field(None, description="The line of stdout that was read.")
+    reported_share: float | None = Field(None, description="`reported_s` over `measured_s`.")
+    spread: Spread | None = None
+
+
+class Bar(Record):
+    """A threshold that the submission was held against."""
+
+    setting: str
+    limit: float
+    value: float
+    passed: bool
+    applies: bool = Field(description="False for a speed bar of another device or clock, which only warns.")
+
+
+class Source(Record):
+    """Something that was read."""
+
+    path: Text
+    digest: str | None = None
+
+
+class SubmissionSource(Source):
+    kind: Kind | None = None
+
+
+class DataSource(Source):
+    truth: Text | None = Field(None, description="The truth's own path.")
+    inputs: Text | None = Field(None, description="The inputs' own path.")
+
+
+class Result(Record):
+    """The verdict on a submission, its numbers, and what is needed to repeat the run."""
+
+    schema_version: Literal[1] = 1
+    challenge: Text
+    verdict: Verdict
+    message: Text = ""
+    warnings: list[Text] = []
+    rankable: bool = Field(False, description="Accepted, scored, isolated and not emulated.")
+    score: float | None = None
+    metrics: dict[str, float] = {}
+    intervals: dict[str, tuple[float, float]] = Field(
+        {}, description="Seeded 95% bootstrap intervals of metrics and of `score`, with the time held fixed."
+    )
+    breakdowns: dict[str, dict[Text, dict[str, float | None]]] = Field(
+        {}, description="Tables such as `class` or `group`: each maps a row's name to its figures."
+    )
+    bars: list[Bar] = []
+    items: int | None = None
+    timing: Timing = Field(default_factory=Timing)
+    outputs_identical: bool | None = Field(None, description="Over repeats; null for a single run.")
+    environment: Environment = Field(default_factory=Environment)
+    executions: list[Execution] = []
+    base_challenge: Text | None = Field(None, description="The installed challenge that `settings` are for.")
+    settings: dict[str, Any] = {}
+    limits: Limits | None = None
+    submission: SubmissionSource | None = None
+    data: DataSource | None = None
+    edgeref_version: str = __version__
+    created_at: datetime = Field(default_factory=lambda: datetime.now(UTC).replace(microsecond=0))

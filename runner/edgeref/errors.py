@@ -1,0 +1,70 @@
+"""Every error that edgeref raises on purpose. Each message gives a cause and a remedy."""
+
+import importlib.util
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import ClassVar
+
+from edgeref.verdicts import Verdict
+
+
+class EdgerefError(Exception):
+    """The base of edgeref's errors."""
+
+
+class UsageError(EdgerefError):
+    """The caller's mistake: flags, settings, truth or data. Commands exit with 2."""
+
+
+class Cancelled(EdgerefError):
+    """The caller asked for a run to stop."""
+
+
+class FormatError(EdgerefError):
+    """A file cannot be read. The reader does not know whose fault that is: see `blame`."""
+
+
+class Ruling(EdgerefError):
+    """Ends the judging of a submission with a verdict."""
+
+    verdict: ClassVar[Verdict]
+
+
+class InvalidSubmission(Ruling):
+    verdict = Verdict.INVALID_SUBMISSION
+
+
+class InvalidOutput(Ruling):
+    verdict = Verdict.INVALID_OUTPUT
+
+
+class InvalidTiming(Ruling):
+    verdict = Verdict.INVALID_TIMING
+
+
+class RefereeError(Ruling):
+    """Our fault or the machine's."""
+
+    verdict = Verdict.REFEREE_ERROR
+
+
+class SandboxUnavailable(RefereeError):
+    """This machine has no Docker engine, or cannot make the device's image."""
+
+
+@contextmanager
+def blame(fault: type[EdgerefError], prefix: str = "") -> Iterator[None]:
+    """Turn a `FormatError` into `fault`: the caller's for truth, the contestant's for outputs."""
+    try:
+        yield
+    except FormatError as error:
+        raise fault(f"{prefix}{error}") from None
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    """Raise a `UsageError` with the install command unless the extra's `modules` are there."""
+    missing = [module for module in modules if importlib.util.find_spec(module) is None]
+    if missing:
+        raise UsageError(
+            f"This needs {missing[0]}, which is not installed. Run: pip install 'edgeref[{extra}]'"
+        )

@@ -1,0 +1,143 @@
+"""Zip archives from people we do not trust."""
+
+import os
+import re
+import shutil
+import stat
+import struct
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgeref.errors import FormatError
+from edgeref.formats.folders import MAX_DEPTH, irregular_kind, is_junk
+from edgeref.formats.text import MB
+from edgeref.messages import excerpt
+
+_UTF8_NAME_FLAG = 0x800
+_ENCRYPTED_FLAG = 0x1
+_INDEX_BYTES_PER_ENTRY = 300
+_MAX_NAME_BYTES, _MAX_PATH_BYTES = 255, 700
+_DAMAGE = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, ValueError, OverflowError)
+
+
+@dataclass(frozen=True)
+class SizeLimits:
+    unpacked_mb: int
+    entries: int
+
+    def check(self, name: str, entries: int, size_bytes: int) -> None:
+        if entries > self.entries:
+            raise FormatError(
+                f"{excerpt(name)} has more than {self.entries:,} entries, which is the limit. Leave out data "
+                "sets, checkpoints and environments."
+            )
+        if size_bytes > self.unpacked_mb * MB:
+            raise FormatError(
+                f"{excerpt(name)} holds more than {self.unpacked_mb:,} MB unpacked, which is the limit. "
+                "Leave out data sets, checkpoints and environments."
+            )
+
+
+def unpack_zip(path: Path, destination: Path, limits: SizeLimits) -> None:
+    """Write the archive's regular files below `destination`, once every entry has been checked."""
+    destination.mkdir(parents=True, exist_ok=True)
+    with open_zip(path, limits) as (archive, files):
+        for name, member in files.items():
+            target = destination / name
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with archive.open(member) as source, target.open("wb") as sink:
+                shutil.copyfileobj(source, sink)
+
+
+def check_zip(path: Path, limits: SizeLimits) -> list[str]:
+    """The names of the archive's files, after reading each to check its checksum."""
+    with open_zip(path, limits) as (archive, files):
+        for member in files.values():
+            with archive.open(member) as source:
+                while source.read(MB):
+                    pass
+        return list(files)
+
+
+@contextmanager
+def open_zip(path: Path, limits: SizeLimits) -> Iterator[tuple[zipfile.ZipFile, dict[str, zipfile.ZipInfo]]]:
+    """The archive and its files by safe relative name. `zipfile` reads no more than a file's declared size."""
+    try:
+        _check_index_size(path, limits)
+        with zipfile.ZipFile(path) as archive:
+            members = archive.infolist()
+            limits.check(path.name, len(members), sum(member.file_size for member in members))
+            yield archive, _files(members, excerpt(path.name), path.stat().st_size)
+    except (*_DAMAGE, NotImplementedError) as error:
+        raise FormatError(
+            f"{excerpt(path.name)} is not a readable zip archive ({excerpt(error)}). Zip it again; if it was "
+            "downloaded, check that it is complete."
+        ) from None
+
+
+def _check_index_size(path: Path, limits: SizeLimits) -> None:
+    """`zipfile` loads the whole index at once, so its size is checked first, from the end record."""
+    with path.open("rb") as file, suppress(OSError):
+        record = zipfile._EndRecData(file)  # type: ignore[attr-defined]
+        if record:
+            entries, index_bytes = record[4], record[5]
+            limits.check(path.name, max(entries, index_bytes // _INDEX_BYTES_PER_ENTRY), 0)
+
+
+def _files(members: list[zipfile.ZipInfo], archive_name: str, archive_bytes: int) -> dict[str, zipfile.ZipInfo]:
+    files: dict[str, zipfile.ZipInfo] = {}
+    folders: set[str] = set()
+    for member in members:
+        name = _stored_name(member)
+        parts = [part for part in name.split("/") if part not in ("", ".")]
+        problem = _name_problem(name, parts) or _entry_problem(member, archive_bytes)
+        if not problem and parts and not name.endswith("/") and not any(map(is_junk, parts)):
+            relative = "/".join(parts)
+            parents = ["/".join(parts[:depth]) for depth in range(1, len(parts))]
+            if relative in files or relative in folders or any(parent in files for parent in parents):
+                problem = "clashes with another entry of the same name"
+            files[relative] = member
+            folders.update(parents)
+        if problem:
+            raise FormatError(
+                f"In {archive_name}, '{excerpt(name)}' {problem}. Make an ordinary zip of regular files, "
+                "from inside their folder."
+            )
+    return files
+
+
+def _stored_name(member: zipfile.ZipInfo) -> str:
+    name = member.filename
+    if not member.flag_bits & _UTF8_NAME_FLAG:
+        # macOS and Info-ZIP write UTF-8 without saying so.
+        with suppress(UnicodeError):
+            name = name.encode("cp437").decode("utf-8")
+    return name.replace("\\", "/")
+
+
+def _name_problem(name: str, parts: list[str]) -> str | None:
+    if (name.startswith("/") and parts) or re.match(r"[A-Za-z]:/", name) or ".." in parts:
+        return "would be written outside the folder"
+    if len(parts) > MAX_DEPTH:
+        return f"is nested over {MAX_DEPTH} folders deep"
+    if len(os.fsencode(name)) > _MAX_PATH_BYTES or any(len(os.fsencode(p)) > _MAX_NAME_BYTES for p in parts):
+        return "has too long a name"
+    return None
+
+
+def _entry_problem(member: zipfile.ZipInfo, archive_bytes: int) -> str | None:
+    mode = member.external_attr >> 16
+    if stat.S_IFMT(mode) and (kind := irregular_kind(mode)):
+        return f"is {kind}"
+    if member.flag_bits & _ENCRYPTED_FLAG:
+        return "is encrypted"
+    # zipfile inflates bzip2 and LZMA without a bound on memory.
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        return "is compressed with a method other than Deflate"
+    if not 0 <= member.header_offset < archive_bytes:
+        return "lies outside the archive, which is damaged"
+    return None

@@ -1,0 +1,144 @@
+"""Folders: listing them as people leave them, and removing them whatever they hold."""
+
+import hashlib
+import os
+import stat
+import unicodedata
+from collections.abc import Collection, Iterable, Iterator
+from itertools import count
+from pathlib import Path
+
+from edgeref.errors import FormatError
+from edgeref.messages import excerpt
+
+MAX_DEPTH = 32
+
+_JUNK = {"__macosx", ".ds_store", "thumbs.db", "desktop.ini", ".ipynb_checkpoints", ".git", "__pycache__"}
+
+
+def is_junk(name: str) -> bool:
+    """Whether a file or folder is one that operating systems and tools leave behind."""
+    return name.startswith("._") or name.lower() in _JUNK
+
+
+def normal_name(name: str) -> str:
+    """macOS spells accents as two characters, other systems as one. Names are compared in one spelling."""
+    return unicodedata.normalize("NFC", name)
+
+
+def entries(folder: Path | str) -> list[os.DirEntry[str]]:
+    """What a folder holds, sorted, without junk."""
+    try:
+        with os.scandir(folder) as listing:
+            return sorted((entry for entry in listing if not is_junk(entry.name)), key=lambda e: e.name)
+    except OSError as error:
+        raise FormatError(f"Cannot list {excerpt(folder, 300)}: {error.strerror}. Check the path.") from None
+
+
+def walk(folder: Path | str, *, follow_links: bool, _prefix: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Every entry below `folder` but junk and folders themselves, sorted, with its relative name."""
+    if _prefix.count("/") > MAX_DEPTH:
+        raise FormatError(
+            f"{excerpt(_prefix)} is nested over {MAX_DEPTH} folders deep. Flatten it, or remove the link "
+            "that makes a loop."
+        )
+    for entry in entries(folder):
+        if entry.is_dir(follow_symlinks=follow_links):
+            yield from walk(entry.path, follow_links=follow_links, _prefix=f"{_prefix}{entry.name}/")
+        else:
+            yield _prefix + entry.name, entry
+
+
+def irregular_kind(mode: int) -> str | None:
+    """What an entry is called when it is neither a regular file nor a folder."""
+    if stat.S_ISREG(mode) or stat.S_ISDIR(mode):
+        return None
+    kinds = {stat.S_IFLNK: "a symbolic link", stat.S_IFIFO: "a FIFO", stat.S_IFSOCK: "a socket"}
+    return kinds.get(stat.S_IFMT(mode), "a device")
+
+
+def split_suffix(name: str) -> tuple[str, str]:
+    """A file name's stem in its normal spelling, and its suffix in lower case."""
+    stem, suffix = os.path.splitext(name)
+    return normal_name(stem), suffix.lower()
+
+
+def files_by_stem(folder: Path, suffixes: Collection[str]) -> dict[str, str]:
+    """The names of a folder's files that have one of `suffixes` in any case. Files pair by these stems."""
+    found: dict[str, str] = {}
+    for entry in entries(folder):
+        stem, suffix = split_suffix(entry.name)
+        if suffix not in suffixes or entry.is_dir():
+            continue
+        if not entry.is_file():
+            raise FormatError(f"{excerpt(entry.path, 300)} is a broken link or no regular file. Replace it.")
+        if stem in found:
+            raise FormatError(
+                f"{excerpt(found[stem])} and {excerpt(entry.name)} name the same item. Remove one of them."
+            )
+        found[stem] = entry.name
+    return found
+
+
+def child_named(folder: Path, *names: str) -> Path | None:
+    """The first of `names` that `folder` holds, in any letter case."""
+    present = {entry.name.lower(): entry.name for entry in entries(folder)} if folder.is_dir() else {}
+    return next((folder / present[name.lower()] for name in names if name.lower() in present), None)
+
+
+def unwrap(folder: Path) -> Path:
+    """Step into wrapper folders: ones that hold a single folder and nothing else."""
+    for _ in range(MAX_DEPTH):
+        inside = entries(folder)
+        if len(inside) != 1 or not inside[0].is_dir(follow_symlinks=False):
+            break
+        folder = Path(inside[0].path)
+    return folder
+
+
+def digest(*paths: Path) -> str:
+    """SHA-256 of the contents of files, and of the relative names and contents of the files in folders."""
+    whole = hashlib.sha256()
+    for path in paths:
+        files: Iterable[tuple[str, str]] = [("", str(path))]
+        if path.is_dir():
+            files = ((name, entry.path) for name, entry in walk(path, follow_links=True) if entry.is_file())
+        for name, file in files:
+            whole.update(os.fsencode(normal_name(name)) + b"\0" + file_digest(file))
+    return "sha256:" + whole.hexdigest()
+
+
+def file_digest(path: Path | str) -> bytes:
+    content = hashlib.sha256()
+    try:
+        with open(path, "rb", buffering=0) as file:
+            while block := file.read(1 << 16):
+                content.update(block)
+    except OSError as error:
+        raise FormatError(f"Cannot read {excerpt(path, 300)}: {error.strerror}. Check its mode.") from None
+    return content.digest()
+
+
+def remove_tree(root: Path) -> None:
+    """Remove a folder that nothing writes to any more, at any depth and with any modes.
+
+    Each subfolder is moved up to the root before it is emptied, so that paths stay short.
+    """
+    os.chmod(root, 0o700)
+    fresh_names = (os.path.join(root, f".removing-{os.getpid()}-{number}") for number in count())
+    pending = [str(root)]
+    while pending:
+        folder = pending.pop()
+        with os.scandir(folder) as listing:
+            children = list(listing)
+        for child in children:
+            if child.is_dir(follow_symlinks=False):
+                if child.stat(follow_symlinks=False).st_mode & 0o700 != 0o700:
+                    os.chmod(child.path, 0o700)
+                pending.append(next(name for name in fresh_names if not os.path.lexists(name)))
+                os.rename(child.path, pending[-1])
+            else:
+                os.unlink(child.path)
+        if folder != str(root):
+            os.rmdir(folder)
+    os.rmdir(root)

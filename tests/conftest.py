@@ -1,0 +1,44 @@
+import os
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+# Tests never pull an image.
+os.environ["EDGEREF_IMAGE_BASE"] = "debian"
+
+
+def skip_or_fail(reason):
+    """CI has everything, so a test that cannot run there is a failure."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@cache
+def _why_no_engine():
+    from edgeref.devices.engine import connect
+    from edgeref.errors import SandboxUnavailable
+
+    try:
+        with connect():
+            return None
+    except SandboxUnavailable as error:
+        return str(error)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("container") and (reason := _why_no_engine()):
+        skip_or_fail(reason)
+
+
+@pytest.fixture(scope="session")
+def need():
+    """`need(found, "what is missing")` returns `found`, or skips the test; in CI it fails the test."""
+    return lambda found, what: found or skip_or_fail(f"Needs {what}. `.ci/install` installs it.")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = os.environ.get("EDGEREF_REAL_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("Set EDGEREF_REAL_DATA to the folder of real models and images.")
+    return Path(folder).resolve()

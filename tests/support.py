@@ -1,0 +1,23 @@
+"""Calls edgeref as a user does."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+GOLDEN = ROOT / "tests" / "golden"
+EDGEREF = [sys.executable, "-m", "edgeref"]
+
+
+def edgeref(*arguments, **options):
+    """Run the command line. Whatever it is given, it must never show a traceback."""
+    ended = subprocess.run([*EDGEREF, *map(str, arguments)], capture_output=True, text=True, **options)
+    assert "Traceback (most recent call last)" not in ended.stderr, ended.stderr
+    return ended
+
+
+def edgeref_json(*arguments, **options):
+    ended = edgeref(*arguments, "--json", **options)
+    assert ended.stdout, ended.stderr
+    return json.loads(ended.stdout)
