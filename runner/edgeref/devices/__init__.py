@@ -1,0 +1,1 @@
+"""Device profiles, their images and their sensors."""

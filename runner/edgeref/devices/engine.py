@@ -1,0 +1,63 @@
+"""The connection to the Docker engine."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import docker
+from docker.errors import DockerException
+from requests import RequestException
+
+from edgeref.errors import RefereeError, SandboxUnavailable
+from edgeref.messages import excerpt
+
+_REQUEST_TIMEOUT_S = 300
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+
+
+@dataclass(frozen=True)
+class Engine:
+    api: docker.APIClient
+    info: dict[str, Any]
+
+    @property
+    def architecture(self) -> str:
+        """In Docker's spelling: `amd64` or `arm64`."""
+        machine: str = self.info.get("Architecture", "")
+        return _ARCHITECTURES.get(machine, machine)
+
+    @property
+    def is_local(self) -> bool:
+        """Whether containers run on this kernel, so that the host can watch them."""
+        on_a_socket = self.api.base_url == "http+docker://localhost"
+        return sys.platform == "linux" and on_a_socket and self.info.get("KernelVersion") == os.uname().release
+
+    @property
+    def is_rootless(self) -> bool:
+        return any("rootless" in option for option in self.info.get("SecurityOptions") or ())
+
+
+@contextmanager
+def connect() -> Iterator[Engine]:
+    """The engine that the environment names. Its failures inside the block become `RefereeError`s."""
+    try:
+        api = docker.from_env(timeout=_REQUEST_TIMEOUT_S).api
+        engine = Engine(api, api.info())
+    except (DockerException, RequestException) as error:
+        if "Permission denied" in str(error):
+            raise SandboxUnavailable(
+                "This user may not use Docker. Run `sudo usermod -aG docker $USER`, then log in again."
+            ) from None
+        raise SandboxUnavailable(
+            "No Docker engine answers. Install and start Docker, or check DOCKER_HOST. For code that you "
+            "trust, `--executor process` needs no Docker."
+        ) from None
+    try:
+        yield engine
+    except (DockerException, RequestException) as error:
+        raise RefereeError(f"Docker failed: {excerpt(error, 400)}. Run `edgeref doctor`.") from None
+    finally:
+        api.close()

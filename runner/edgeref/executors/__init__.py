@@ -1,0 +1,1 @@
+"""Executors turn a job into an execution. They never see the truth."""

@@ -1,0 +1,20 @@
+"""How the caller of an executor follows and steers it."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from edgeref.errors import Cancelled
+from edgeref.progress import SILENT, Progress
+
+
+@dataclass(frozen=True)
+class Hooks:
+    progress: Progress = SILENT
+    ready: Callable[[], object] = lambda: None
+    """Called when all is set up and before the submission starts. It may wait, or raise to stop the job."""
+    cancel: threading.Event = field(default_factory=threading.Event)
+
+    def raise_if_cancelled(self) -> None:
+        if self.cancel.is_set():
+            raise Cancelled("The run was cancelled.")
