@@ -1,0 +1,43 @@
+"""Lists of class names, one a line."""
+
+from pathlib import Path
+
+from edgeref.errors import FormatError
+from edgeref.formats.folders import normal_name
+from edgeref.formats.text import read_text
+from edgeref.messages import excerpt
+
+LIST_LIMIT_MB = 64
+MAX_LINES = 2_000_000
+MAX_NAME_LENGTH = 1000
+
+
+def short_name(label: str) -> str:
+    """`tench` for `tench, Tinca tinca`. Case is kept: Cardigan is a dog, and cardigan a garment."""
+    return normal_name(label.partition(",")[0].strip())
+
+
+def read_lines(path: Path) -> list[str]:
+    """The lines of a list, stripped, without the empty ones at its ends."""
+    text = read_text(path, LIST_LIMIT_MB).strip()
+    if text.count("\n") >= MAX_LINES:
+        raise FormatError(
+            f"{excerpt(path.name)} has over {MAX_LINES:,} lines. Check that it is the right file."
+        )
+    return [line.strip() for line in text.split("\n")] if text else []
+
+
+def read_labels(path: Path) -> list[str]:
+    """Short names. Position is meaning here, so an empty line between two names is refused, not skipped."""
+    name, lines = excerpt(path.name), read_lines(path)
+    if not lines:
+        raise FormatError(f"{name} is empty. Write one class name on each line.")
+    if not any(lines[1::2]):  # Windows line ends that were converted twice
+        lines = lines[::2]
+    shortened = {line: short_name(line.strip('"')) for line in set(lines)}
+    labels = [shortened[line] for line in lines]
+    for number, label in enumerate(labels, 1):
+        if not 0 < len(label) <= MAX_NAME_LENGTH:
+            found = f"has over {MAX_NAME_LENGTH:,} characters" if label else "is empty"
+            raise FormatError(f"{name}: entry {number:,} {found}. Write one class name on each line.")
+    return labels
