@@ -1,0 +1,91 @@
+"""Pairs the rows of a table with the truth's items, however a row spells an image's name."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from edgeref.challenges.pairing import IMAGE_SUFFIXES
+from edgeref.errors import FormatError
+from edgeref.formats.folders import normal_name, split_suffix
+from edgeref.formats.tables import Row, read_table, whole_number
+from edgeref.messages import counted, excerpt, first_few, summarise
+
+_MAX_PROBLEMS = 1000
+
+
+def _base_name(name: str) -> str:
+    return name.replace("\\", "/").rpartition("/")[2]
+
+
+def _stem(name: str) -> str:
+    stem, suffix = split_suffix(_base_name(name))
+    return stem if suffix in IMAGE_SUFFIXES else _base_name(name)
+
+
+def _without_zeros(name: str) -> str:
+    """A spreadsheet turns `0007` into `7`, and a data frame into `7.0`."""
+    number = whole_number(_stem(name))
+    return _stem(name).casefold() if number is None else str(number)
+
+
+_SPELLINGS: tuple[Callable[[str], str], ...] = (
+    lambda name: name.replace("\\", "/"),
+    _base_name,
+    _stem,
+    _without_zeros,
+)
+
+
+class ItemNames:
+    """Finds an item by its name, or else by a looser spelling that fits no other item."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = names
+        self._exact = {normal_name(name).strip(): index for index, name in enumerate(names)}
+
+    def find(self, name: str) -> int | None:
+        if name in self._exact:
+            return self._exact[name]
+        for spell, indices in zip(_SPELLINGS, self._loose, strict=True):
+            if (spelling := spell(name)) in indices:
+                return indices[spelling]
+        return None
+
+    @cached_property
+    def _loose(self) -> list[dict[str, int | None]]:
+        tables: list[dict[str, int | None]] = [{} for _ in _SPELLINGS]
+        for spell, indices in zip(_SPELLINGS, tables, strict=True):
+            for name, index in self._exact.items():
+                spelling = spell(name)
+                indices[spelling] = None if spelling in indices else index
+        return tables
+
+
+def rows_by_item(
+    path: Path, columns: Sequence[str], items: ItemNames, *, ranked: bool = False
+) -> Iterator[tuple[int, Row]]:
+    """Each item's index and row, where the first column names it.
+
+    Unknown, repeated and missing items are gathered into one `FormatError`, raised after the last row.
+    """
+    name = excerpt(path.name)
+    lines = [0] * len(items.names)
+    problems = []
+    for row in read_table(path, columns, ranked=ranked):
+        index = items.find(row.cells[0])
+        if index is not None and not lines[index]:
+            lines[index] = row.line
+            yield index, row
+            continue
+        start = f"{name}, line {row.line}: '{excerpt(row.cells[0])}'"
+        if index is None:
+            problems.append(f"{start} is not the name of one of the images. Correct it, or remove the row.")
+        else:
+            problems.append(f"{start} is also on line {lines[index]}. Keep one row for each image.")
+        if len(problems) == _MAX_PROBLEMS:
+            raise FormatError(f"{summarise(problems)} Reading stopped there.")
+    if missing := [item for item, line in zip(items.names, lines, strict=True) if not line]:
+        lacking = f"{name} lacks {len(missing):,} of {counted(len(lines), 'image')}: {first_few(missing)}."
+        problems.insert(0, f"{lacking} Write one row for each.")
+    if problems:
+        raise FormatError(summarise(problems))

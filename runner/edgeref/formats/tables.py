@@ -1,0 +1,192 @@
+"""CSV files as people, spreadsheets and data-frame libraries save them.
+
+Columns are found by their names, and the delimiter is the one with which a header appears. A file with no
+header must hold the columns in their documented order.
+"""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from edgeref.errors import FormatError
+from edgeref.formats.folders import normal_name
+from edgeref.formats.text import read_text
+from edgeref.messages import counted, excerpt, first_few
+
+TABLE_LIMIT_MB = 128
+MAX_LINES = 4_000_000
+MAX_ROW_CHARACTERS = 65_536
+
+_HEADER_SEARCH_ROWS = 30
+_DELIMITERS = ",;\t|"
+_SPACES = " \t\n\v\f\xa0\u2007\u2009\u200b\u202f\u3000\ufeff"
+_SYNONYMS = {
+    "image": ("imagename", "imageid", "imagepath", "filename", "file", "img", "path"),
+    "label": ("prediction", "predicted", "predictedlabel", "pred", "class", "classid", "labelid"),
+    "group": ("skintone", "condition"),
+}
+_SAVED_INDEX = re.compile(r"|unnamed\d+|index|level0")
+_NUMBERED = re.compile(r"(\D*)(\d{1,6})(\D*)")
+_NUMBER = re.compile(r"[+-]?\d{1,18}(\.\d{0,24}|,\d{1,2})?([eE][+-]?\d{1,2})?", re.ASCII)
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+    """The wanted columns in the order that they were asked for, without spaces around them."""
+
+
+@dataclass(frozen=True)
+class _Layout:
+    delimiter: str
+    skipped_lines: int
+    header: list[str]
+    """Empty where the file has none."""
+    wanted: list[int]
+    others: list[int]
+    """The other columns that have a name, in the order of their numbers if all have one."""
+
+
+def read_table(path: Path, columns: Sequence[str], *, ranked: bool = False) -> Iterator[Row]:
+    """The rows that are not empty, each with a value for all `columns`. Iterating raises `FormatError`.
+
+    Other columns are ignored, unless they are `ranked`: then their values follow, best first, however many
+    a row has.
+    """
+    name = excerpt(path.name)
+    text = normal_name(read_text(path, TABLE_LIMIT_MB))
+    if text.count("\n") > MAX_LINES:
+        raise FormatError(f"{name} has over {MAX_LINES:,} lines. Check that it is the right file.")
+    layout = _find_layout(text, name, columns)
+    width = len(layout.header) or len(columns)
+    for line, cells in _records(text, name, layout.delimiter):
+        if line <= layout.skipped_lines or cells == layout.header:  # Joined files repeat their header.
+            continue
+        if len(cells) > width and not ranked:
+            raise FormatError(
+                f"{name}, line {line}: found {len(cells)} values for {counted(width, 'column')}. Start the "
+                f"file with the header {','.join(columns)}, and put double quotes around a value that holds "
+                f"{layout.delimiter!r}."
+            )
+        cells += [""] * (width - len(cells))
+        values = [cells[index] for index in layout.wanted]
+        if "" in values:
+            raise FormatError(
+                f"{name}, line {line}: there is no {columns[values.index('')]} in "
+                f"'{excerpt(layout.delimiter.join(cells))}'. Every row needs {', '.join(columns)}."
+            )
+        if ranked:
+            values += _without_empty_end([cells[index] for index in layout.others] + cells[width:])
+        yield Row(line, values)
+
+
+def whole_number(cell: str) -> int | None:
+    """The integer in a cell such as `3`, `3.0`, `3,0` or `3.0e+00`. None for anything else."""
+    if not _NUMBER.fullmatch(cell):
+        return None
+    number = Decimal(cell.replace(",", "."))
+    return int(number) if number == int(number) else None
+
+
+def _records(text: str, name: str, delimiter: str) -> Iterator[Row]:
+    """Every row that is not empty, without the empty cells at its end."""
+    position = row_start = 0
+    ran_out = False
+
+    def lines() -> Iterator[str]:
+        nonlocal position, ran_out
+        while position < len(text):
+            start, position = position, text.find("\n", position) + 1 or len(text)
+            if position - row_start > MAX_ROW_CHARACTERS:
+                raise FormatError(
+                    f"{name}, line {line}: the row has over {MAX_ROW_CHARACTERS:,} characters. Close its "
+                    "double quote, or check that this is the right file."
+                )
+            yield text[start:position]
+        ran_out = True
+
+    line = 1
+    reader = csv.reader(lines(), delimiter=delimiter, skipinitialspace=True)
+    for cells in reader:
+        if ran_out:  # The reader looks ahead only from inside quotes.
+            raise FormatError(f"{name}, line {line}: a double quote is never closed. Close or remove it.")
+        if cells := _without_empty_end([cell.strip(_SPACES) for cell in cells]):
+            yield Row(line, cells)
+        line, row_start = reader.line_num + 1, position
+
+
+def _without_empty_end(cells: list[str]) -> list[str]:
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def _find_layout(text: str, name: str, columns: Sequence[str]) -> _Layout:
+    openings = {delimiter: _opening(text, name, delimiter) for delimiter in _DELIMITERS}
+    candidates = [
+        (row, delimiter, _positions(row.cells, columns))
+        for delimiter, rows in openings.items()
+        for row in rows
+    ]
+    if not candidates:
+        next(_records(text, name, ","), None)  # Raises what kept the first row from being read.
+        raise FormatError(f"{name} is empty. Write the header {','.join(columns)}, then the rows.")
+    # The widest row wins, so that a title such as "Image" is not taken for the header.
+    row, delimiter, found = max(candidates, key=lambda one: (len(one[2]), len(one[0].cells), -one[0].line))
+    if len(found) == len(columns):
+        return _layout_under(row, delimiter, found, name)
+    if found and len(row.cells) > 1:
+        missing = next(column for column in columns if column not in found)
+        raise FormatError(
+            f"{name}, line {row.line}: there is no column '{missing}' among {first_few(row.cells)}. Use the "
+            f"header {','.join(columns)}."
+        )
+    delimiter = max(openings, key=lambda one: sum(len(row.cells) > 1 for row in openings[one]))
+    first_line = next((row.line for row in openings[delimiter] if len(row.cells) > 1), 1)
+    return _Layout(delimiter, first_line - 1, [], list(range(len(columns))), [])
+
+
+def _opening(text: str, name: str, delimiter: str) -> list[Row]:
+    """The first rows. Under a wrong delimiter quotes may not pair up, which only ends the search."""
+    rows: list[Row] = []
+    with suppress(FormatError):
+        rows.extend(islice(_records(text, name, delimiter), _HEADER_SEARCH_ROWS))
+    return rows
+
+
+def _key(title: str) -> str:
+    return re.sub(r"[\s_:#-]", "", title).casefold()
+
+
+def _positions(cells: list[str], columns: Sequence[str]) -> dict[str, list[int]]:
+    """Where each column stands if `cells` are a header. Its own name goes before its synonyms."""
+    keys = [_key(cell) for cell in cells]
+    found = {}
+    for column in columns:
+        for names in ([_key(column)], _SYNONYMS.get(column, ())):
+            if positions := [index for index, key in enumerate(keys) if key in names]:
+                found[column] = positions
+                break
+    return found
+
+
+def _layout_under(header: Row, delimiter: str, found: dict[str, list[int]], name: str) -> _Layout:
+    for column, positions in found.items():
+        if len(positions) > 1:
+            raise FormatError(
+                f"{name}, line {header.line}: more than one column could be '{column}': "
+                f"{first_few(header.cells[index] for index in positions)}. Keep one."
+            )
+    wanted = [positions[0] for positions in found.values()]
+    keys = {index: _key(title) for index, title in enumerate(header.cells) if index not in wanted}
+    others = [index for index, key in keys.items() if not _SAVED_INDEX.fullmatch(key)]
+    numbers = {index: int(match[2]) for index in others if (match := _NUMBERED.fullmatch(keys[index]))}
+    if len(numbers) == len(others):
+        others.sort(key=numbers.__getitem__)
+    return _Layout(delimiter, header.line, header.cells, wanted, others)
