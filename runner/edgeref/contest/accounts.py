@@ -1,0 +1,147 @@
+"""Teams, workers and organisers, and the tokens that they prove themselves with."""
+
+import hashlib
+import secrets
+import unicodedata
+from collections.abc import Iterable
+from datetime import timedelta
+from typing import Any
+
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session
+
+from edgeref.contest.folder import Contest
+from edgeref.contest.refusals import Conflict, Forbidden, NotFound, Refusal, Unauthorised
+from edgeref.contest.tables import Account, Role, SignIn, now
+from edgeref.messages import excerpt, unknown
+
+MAX_NAME_LENGTH = 100
+SIGN_IN_LIFETIME = timedelta(days=14)
+_JOINERS = str.maketrans("", "", "\u200c\u200d")
+
+
+def add_account(contest: Contest, role: Role, name: str, hub_accounts: Iterable[str] = ()) -> str:
+    """Returns the token, which is not kept."""
+    name = " ".join(unicodedata.normalize("NFC", name).split())
+    if not (_name_key(name) and len(name) <= MAX_NAME_LENGTH and name.translate(_JOINERS).isprintable()):
+        raise Refusal(
+            f"'{excerpt(name)}' is no usable name. Use 1 to {MAX_NAME_LENGTH} printable characters."
+        )
+    token = _new_token(role)
+    with contest.store.write() as session:
+        if existing := session.scalar(select(Account).filter_by(role=role, name_key=_name_key(name))):
+            raise Conflict(
+                f"The {role} '{existing.name}' exists already. Choose another name, or replace its token "
+                "with: edgeref contest new-token"
+            )
+        addresses = _unclaimed(session, hub_accounts, None)
+        row = Account(role=role, name=name, name_key=_name_key(name), token_hash=_hashed(token))
+        row.hub_accounts = addresses
+        session.add(row)
+    return token
+
+
+def new_token(contest: Contest, role: Role, name: str) -> str:
+    """Replace a lost or leaked token. This also lets a revoked account back in."""
+    token = _new_token(role)
+    with contest.store.write() as session:
+        account = account_named(session, role, name)
+        account.token_hash, account.revoked_at = _hashed(token), None
+        session.execute(delete(SignIn).filter_by(account_id=account.id))
+    return token
+
+
+def revoke(contest: Contest, role: Role, name: str) -> None:
+    """The token and the browsers signed in with it stop working at once. Submissions stay."""
+    with contest.store.write() as session:
+        account_named(session, role, name).revoked_at = now()
+
+
+def set_hub_accounts(contest: Contest, team: str, addresses: Iterable[str]) -> None:
+    with contest.store.write() as session:
+        account = account_named(session, "team", team)
+        account.hub_accounts = _unclaimed(session, addresses, account)
+
+
+def account_named(session: Session, role: Role, name: str) -> Account:
+    account = session.scalar(select(Account).filter_by(role=role, name_key=_name_key(name)))
+    if account is None:
+        names = session.scalars(select(Account.name).filter_by(role=role)).all()
+        raise NotFound(unknown(role, name, names) if names else f"This contest has no {role}s yet. Add one.")
+    return account
+
+
+def list_accounts(contest: Contest, role: Role) -> list[Account]:
+    with contest.store.read() as session:
+        return list(session.scalars(select(Account).filter_by(role=role).order_by(Account.name_key)))
+
+
+def authenticate(contest: Contest, token: str | None, *roles: Role) -> Account:
+    """The token's owner, who must have one of `roles`."""
+    if not token:
+        raise Unauthorised("This needs a token. Send the header 'Authorization: Bearer TOKEN'.")
+    with contest.store.read() as session:
+        account = session.scalar(
+            select(Account).filter_by(token_hash=_hashed(token.strip()), revoked_at=None)
+        )
+    if account is None:
+        raise Unauthorised(
+            "The token is wrong or has been revoked. Check it, or ask the organiser for a new one."
+        )
+    if account.role not in roles:
+        raise Forbidden(f"That token is for the role '{account.role}'. Use one for: {', '.join(roles)}.")
+    return account
+
+
+def record_seen(contest: Contest, worker: Account, **details: Any) -> None:
+    """Note that a worker is alive, with whatever it says of itself, such as `device` and `image`."""
+    with contest.store.write() as session:
+        account = session.get_one(Account, worker.id)
+        account.last_seen_at, account.details = now(), account.details | details
+
+
+def sign_in(contest: Contest, token: str) -> str:
+    """Trade a team's or an organiser's token for a key that a browser keeps in a cookie."""
+    account = authenticate(contest, token, "team", "organiser")
+    key = secrets.token_urlsafe(32)
+    with contest.store.write() as session:
+        session.execute(delete(SignIn).where(SignIn.expires_at < now()))
+        session.add(SignIn(key_hash=_hashed(key), account_id=account.id, expires_at=now() + SIGN_IN_LIFETIME))
+    return key
+
+
+def signed_in(contest: Contest, key: str) -> Account | None:
+    valid = SignIn.key_hash == _hashed(key), SignIn.expires_at > now(), Account.revoked_at.is_(None)
+    with contest.store.read() as session:
+        return session.scalar(select(Account).join(SignIn).where(*valid))
+
+
+def sign_out(contest: Contest, key: str) -> None:
+    with contest.store.write() as session:
+        session.execute(delete(SignIn).filter_by(key_hash=_hashed(key)))
+
+
+def _new_token(role: Role) -> str:
+    # The prefix also keeps a token from starting with a dash, which a command line would take for a flag.
+    return f"{role}_{secrets.token_hex(24)}"
+
+
+def _hashed(token: str) -> str:
+    """A fast hash is enough, since 192 random bits cannot be guessed."""
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+
+
+def _name_key(name: str) -> str:
+    visible = "".join(c for c in unicodedata.normalize("NFKC", name) if c.isprintable() or c.isspace())
+    return " ".join(visible.casefold().split())
+
+
+def _unclaimed(session: Session, addresses: Iterable[str], team: Account | None) -> list[str]:
+    wanted = sorted({address.strip().lower() for address in addresses})
+    for address in wanted:
+        if "@" not in address or not address.isprintable():
+            raise Refusal(f"'{excerpt(address)}' is no AI Hub account. Give the account's email address.")
+    for other in session.scalars(select(Account).filter_by(role="team")) if wanted else ():
+        if other is not team and (shared := set(wanted) & set(other.hub_accounts)):
+            raise Conflict(f"{min(shared)} is registered to the team '{other.name}'. Remove it there first.")
+    return wanted

@@ -1,0 +1,165 @@
+"""contest.toml."""
+
+from datetime import UTC, date, datetime, time
+from itertools import pairwise
+from pathlib import Path
+from typing import Annotated, Any, Self
+from zoneinfo import ZoneInfo, available_timezones
+
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, field_validator, model_validator
+
+from edgeref.contract.manifest import Kind
+from edgeref.contract.models import Authored, validate
+from edgeref.contract.result import Clock
+from edgeref.errors import UsageError, blame
+from edgeref.formats.documents import read_toml
+from edgeref.messages import unknown
+
+CONFIG_NAME = "contest.toml"
+
+
+def _has_a_time(value: object) -> object:
+    # A bare date could mean the start of that day or its end, and a deadline must not be guessed.
+    if isinstance(value, date | time | str) and not (" " in str(value) or "T" in str(value).upper()):
+        raise ValueError("needs a date and a time of day, such as 2027-08-04T23:59:59.")
+    return value
+
+
+def _usable_in_paths(name: str) -> str:
+    if not (name.isascii() and name[:1].isalnum() and all(c.isalnum() or c in "._-" for c in name)):
+        raise ValueError("may hold only letters, digits, '.', '_' and '-'. Put other words in 'title'.")
+    return name
+
+
+Moment = Annotated[datetime, BeforeValidator(_has_a_time)]
+Slug = Annotated[str, Field(max_length=64), AfterValidator(_usable_in_paths)]
+
+
+class Quota(Authored):
+    """What one team may submit to one track in one phase. Unset is no limit."""
+
+    per_day: PositiveInt | None = None
+    total: PositiveInt | None = None
+    waiting: PositiveInt | None = Field(None, description="Queued or running at one time.")
+
+
+class Phase(Authored):
+    """A span of time with a leaderboard and a quota of its own."""
+
+    name: Slug
+    title: str | None = None
+    opens: Moment | None = None
+    closes: Moment | None = None
+    freezes: Moment | None = None
+    quota: Quota | None = Field(None, description="In place of the contest's.")
+
+
+class Track(Authored):
+    """A challenge on a device. Paths are relative to the contest's folder."""
+
+    name: Slug
+    title: str | None = None
+    challenge: str
+    device: str = "cpu"
+    data: str
+    public_data: str | None = None
+    kinds: list[Kind] = Field(["program"], min_length=1)
+    clock: Clock = "measured"
+    repeat: int = Field(1, ge=1, le=100)
+    allow_requirements: bool = False
+    allow_images: bool = False
+    private_share: float | None = Field(None, gt=0, lt=1)
+    private_items: str | None = None
+    hub_jobs: int = Field(4, ge=1, le=64, description="How many AI Hub submissions are judged at once.")
+    settings: dict[str, Any] = {}
+
+    @property
+    def has_split(self) -> bool:
+        return self.private_share is not None or self.private_items is not None
+
+    @model_validator(mode="after")
+    def _has_one_split(self) -> Self:
+        if self.private_share is not None and self.private_items is not None:
+            raise ValueError("has both 'private_share' and 'private_items'. Keep one.")
+        return self
+
+
+class ServerLimits(Authored):
+    upload_mb: int = Field(512, ge=1, le=1 << 20)
+    keep_free_mb: int | None = Field(None, ge=0, description="Unset, it is 5% of the disk, up to 1,024.")
+    requests_per_minute: PositiveInt = Field(6000, description="From one address.")
+    uploads_per_minute: PositiveInt = Field(60, description="From one team, refused ones included.")
+
+
+class FleetSettings(Authored):
+    heartbeat_timeout_s: float = Field(20, ge=3, description="A worker that is silent this long has died.")
+
+
+class ContestConfig(Authored):
+    title: str = Field(min_length=1, max_length=200)
+    timezone: str = "UTC"
+    database: str | None = Field(None, repr=False)
+    digits: int = Field(4, ge=1, le=15, description="Significant digits of figures from hidden data.")
+    reveals: Moment | None = Field(None, description="Unset, it is when the last phase closes.")
+    quota: Quota = Quota()
+    limits: ServerLimits = ServerLimits()
+    fleet: FleetSettings = FleetSettings()
+    phases: list[Phase] = Field([Phase(name="main")], min_length=1)
+    tracks: list[Track] = Field(min_length=1)
+
+    @property
+    def zone(self) -> ZoneInfo:
+        return ZoneInfo(self.timezone)
+
+    def in_utc(self, moment: datetime) -> datetime:
+        """A time with no offset of its own is in the contest's time zone."""
+        return (moment if moment.tzinfo else moment.replace(tzinfo=self.zone)).astimezone(UTC)
+
+    @field_validator("timezone")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (KeyError, ValueError, OSError):
+            near = unknown("time zone", name, available_timezones()).partition(" Choose from")[0]
+            raise ValueError(f"must be a name such as Europe/Paris or UTC. {near}") from None
+        return name
+
+    @field_validator("phases", "tracks")
+    @classmethod
+    def _have_different_names(cls, named: list[Phase] | list[Track]) -> list[Phase] | list[Track]:
+        if len({each.name.lower() for each in named}) != len(named):
+            raise ValueError("has a name twice. Give each its own.")
+        return named
+
+
+def load_config(path: Path) -> ContestConfig:
+    """The checked file, with every time in UTC."""
+    with blame(UsageError):
+        config = validate(ContestConfig, read_toml(path), CONFIG_NAME)
+
+    def in_utc(model: Authored) -> dict[str, Any]:
+        return {key: config.in_utc(value) for key, value in model if isinstance(value, datetime)}
+
+    phases = [phase.model_copy(update=in_utc(phase)) for phase in config.phases]
+    config = config.model_copy(update=in_utc(config) | {"phases": phases})
+    if problem := _calendar_problem(config):
+        raise UsageError(f"{CONFIG_NAME}: {problem}")
+    return config
+
+
+def _calendar_problem(config: ContestConfig) -> str | None:
+    for phase in config.phases:
+        times = [moment for moment in (phase.opens, phase.freezes, phase.closes) if moment]
+        if times != sorted(times):
+            return f"phase '{phase.name}' must open, freeze and close in that order. Correct its times."
+    for earlier, later in pairwise(config.phases):
+        if not earlier.closes or not later.opens or later.opens < earlier.closes:
+            return (
+                f"phase '{earlier.name}' must close before '{later.name}' opens. List the phases in order, "
+                "with 'closes' and 'opens' between each two."
+            )
+    end = config.phases[-1].closes
+    if config.reveals and not (end and end <= config.reveals):
+        return "'reveals' must not be before the last phase closes. Move it, or set that phase's 'closes'."
+    return None

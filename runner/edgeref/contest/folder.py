@@ -1,0 +1,149 @@
+"""A contest's folder: its configuration, its store and where its files lie."""
+
+import fcntl
+import logging
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Self
+
+from edgeref.challenges.registry import AnyChallenge, load_challenge
+from edgeref.contest.config import CONFIG_NAME, ContestConfig, Track, load_config
+from edgeref.contest.refusals import Conflict, NotFound, Refusal
+from edgeref.contest.store import FORMAT_VERSION, Store, postgresql_url, sqlite_url
+from edgeref.contest.tables import Submission
+from edgeref.contract.device import DeviceProfile
+from edgeref.devices.profiles import load_device
+from edgeref.errors import UsageError
+from edgeref.messages import excerpt, unknown
+
+DATABASE_NAME = "contest.db"
+DATABASE_VARIABLE = "EDGEREF_DATABASE"
+
+log = logging.getLogger("edgeref.contest")
+
+
+class Contest:
+    """An open contest. Threads may share it, and processes may each have their own."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.resolve()
+        self.uploads = self.folder / "uploads"
+        self.incoming = self.folder / "incoming"
+        self.runs = self.folder / "runs"
+        self.images = self.folder / "images"
+        self.config_path = self.folder / CONFIG_NAME
+        self.config_problem: str | None = None
+        """Why the file on disk is not the configuration in use."""
+        self.listeners: list[Callable[[], object]] = []
+        """Called when this process changes the queue. Changes by other processes are found by polling."""
+        if not self.config_path.is_file():
+            raise UsageError(
+                f"{excerpt(folder, 300)} holds no {CONFIG_NAME}. Check the path, or run: edgeref contest init"
+            )
+        self._reloading = threading.Lock()
+        self._stamp = self._config_stamp()
+        self._config = load_config(self.config_path)
+        self.store = self._open_store()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self.store.close()
+
+    @property
+    def config(self) -> ContestConfig:
+        """contest.toml as it is now. After a bad edit, the last good version stays in use."""
+        with self._reloading:
+            if (stamp := self._config_stamp()) != self._stamp:
+                self._stamp = stamp
+                try:
+                    self._config, self.config_problem = load_config(self.config_path), None
+                except UsageError as error:
+                    self.config_problem = str(error)
+                    log.error("%s The earlier settings stay in use.", error)
+            return self._config
+
+    def track(self, name: str | None) -> Track:
+        """`name` may be left out where there is only one track."""
+        tracks = {track.name: track for track in self.config.tracks}
+        if not name and len(tracks) > 1:
+            raise Refusal(f"This contest has several tracks. Name one of: {', '.join(tracks)}.")
+        if name and name not in tracks:
+            raise NotFound(unknown("track", name, tracks))
+        return tracks[name or next(iter(tracks))]
+
+    def challenge(self, track: Track, *, bars: bool = True) -> AnyChallenge:
+        reference = self._named(track.challenge)
+        challenge = load_challenge(reference, track.settings)
+        if bars:
+            return challenge
+        return load_challenge(reference, track.settings | dict.fromkeys(bar_settings(challenge)))
+
+    def device(self, track: Track) -> DeviceProfile:
+        return load_device(self._named(track.device))
+
+    def path(self, written: str) -> Path:
+        """A path from contest.toml."""
+        return self.folder / Path(written).expanduser()
+
+    def upload_path(self, submission: Submission) -> Path:
+        return self.uploads / submission.id / submission.file_name
+
+    def attempt_folder(self, submission_id: str, attempt_id: str) -> Path:
+        return self.runs / submission_id / attempt_id
+
+    def notify(self) -> None:
+        for listener in self.listeners:
+            listener()
+
+    @contextmanager
+    def sole_judge(self) -> Iterator[None]:
+        """Held by the process that judges. The kernel drops the lock at any death."""
+        with (self.folder / "judge.lock").open("a") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise Conflict(f"Another edgeref is serving {self.folder}. Stop that one first.") from None
+            yield
+
+    def _named(self, name_or_file: str) -> str | Path:
+        return self.path(name_or_file) if name_or_file.lower().endswith((".toml", ".json")) else name_or_file
+
+    def _config_stamp(self) -> tuple[int, ...] | None:
+        try:
+            status = self.config_path.stat()
+        except OSError:
+            return None
+        return status.st_ino, status.st_mtime_ns, status.st_size
+
+    def _open_store(self) -> Store:
+        store = store_at(self.folder, self._config.database)
+        try:
+            version = store.format_version()
+            if version is None and self.uploads.is_dir() and any(self.uploads.iterdir()):
+                raise UsageError(
+                    f"The database {store.url} is empty, but the contest has uploads. Name its own database "
+                    "again; `edgeref contest backup` and `restore --database` move it to another."
+                )
+            if version != FORMAT_VERSION:
+                store.migrate()
+        except BaseException:
+            store.close()
+            raise
+        return store
+
+
+def store_at(folder: Path, database: str | None) -> Store:
+    """The environment's URL goes first, so that a password need not stand in contest.toml."""
+    url = os.environ.get(DATABASE_VARIABLE) or database
+    return Store(postgresql_url(url) if url else sqlite_url(folder / DATABASE_NAME))
+
+
+def bar_settings(challenge: AnyChallenge) -> list[str]:
+    """The names of the speed bar and, where the challenge has one, the accuracy bar."""
+    names = ("max_seconds_per_image", f"min_{challenge.accuracy_metric}")
+    return [name for name in names if name in type(challenge.settings).model_fields]

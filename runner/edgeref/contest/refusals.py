@@ -1,0 +1,64 @@
+"""Why a request is turned away. Each message is fit for whoever asked, and gives cause and remedy."""
+
+from typing import ClassVar
+
+from edgeref.errors import UsageError
+
+
+class Refusal(UsageError):
+    """`status` is the HTTP status, and `code` a stable name for programs."""
+
+    status: ClassVar[int] = 400
+    code: ClassVar[str] = "bad_request"
+
+    def __init__(self, message: str, retry_after_s: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after_s = retry_after_s
+
+
+class Unauthorised(Refusal):
+    status, code = 401, "unauthorised"
+
+
+class Forbidden(Refusal):
+    status, code = 403, "forbidden"
+
+
+class Closed(Refusal):
+    status, code = 403, "closed"
+
+
+class NotFound(Refusal):
+    status, code = 404, "not_found"
+
+
+class Conflict(Refusal):
+    status, code = 409, "conflict"
+
+
+class StaleAttempt(Conflict):
+    code = "stale_attempt"
+
+
+class TooLarge(Refusal):
+    status, code = 413, "too_large"
+
+
+class BrokenPackage(Refusal):
+    status, code = 422, "invalid_submission"
+
+
+class QuotaSpent(Refusal):
+    status, code = 429, "quota_spent"
+
+
+class TooFast(Refusal):
+    status, code = 429, "rate_limited"
+
+
+class Unavailable(Refusal):
+    status, code = 503, "unavailable"
+
+
+class DiskFull(Refusal):
+    status, code = 507, "disk_full"

@@ -1,0 +1,134 @@
+"""What an attempt must run, and how its run folders become the judging's result.
+
+A judge repeats `next_trial`, writing each trial's run folder, and then calls `conclude`. Both read only files
+and the store.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgeref.challenges.registry import AnyChallenge
+from edgeref.contest import queue
+from edgeref.contest.config import Track
+from edgeref.contest.disk import flush_tree
+from edgeref.contest.folder import Contest, log
+from edgeref.contest.splits import totals_by_split
+from edgeref.contest.tables import Attempt, DeviceImage, StoredResult
+from edgeref.contest.totals import Totals
+from edgeref.contract.device import DeviceProfile
+from edgeref.contract.result import RESULT_NAME, Clock, Result
+from edgeref.errors import RefereeError, UsageError
+from edgeref.verdicts import Verdict
+
+PUBLIC, HIDDEN = "public", "hidden"
+REPORT_NAME = "report.html"
+
+# Public data only finds broken entries. The bars are for hidden data.
+_WORTH_A_HIDDEN_RUN = Verdict.ACCEPTED, Verdict.DISQUALIFIED
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One run of a submission on one data set: the arguments of `edgeref.run`, with `strict_clock`."""
+
+    name: str
+    submission: Path
+    challenge: AnyChallenge
+    data: Path
+    device: DeviceProfile
+    clock: Clock
+    repeat: int
+    out: Path
+
+
+def next_trial(contest: Contest, attempt: Attempt) -> Trial | None:
+    """The first trial that has no result yet. None when it is time to conclude."""
+    submission = attempt.judging.submission
+    track = contest.track(submission.track)
+    folder = contest.attempt_folder(submission.id, attempt.id)
+    data_sets = {HIDDEN: track.data}
+    # Finished predictions are for the hidden items, so public data has nothing to say about them.
+    if track.public_data and submission.kind != "predictions" and submission.purpose != "calibration":
+        data_sets = {PUBLIC: track.public_data} | data_sets
+    for name, data in data_sets.items():
+        if (result := _stored(folder / name)) is None:
+            folder.mkdir(parents=True, exist_ok=True)
+            device = contest.device(track)
+            return Trial(
+                name=name,
+                submission=contest.upload_path(submission),
+                challenge=contest.challenge(track, bars=submission.purpose == "entry"),
+                data=contest.path(data),
+                device=device,
+                clock=ranking_clock(track, device),
+                repeat=track.repeat if name == HIDDEN and submission.kind != "predictions" else 1,
+                out=folder / name,
+            )
+        if result.verdict not in _WORTH_A_HIDDEN_RUN:
+            break
+    return None
+
+
+def ranking_clock(track: Track, device: DeviceProfile) -> Clock:
+    """Only a container can be watched."""
+    is_watched = device.executor == "docker" and track.kinds != ["predictions"]
+    return track.clock if is_watched else "reported"
+
+
+def conclude(contest: Contest, attempt: Attempt) -> bool:
+    """Commit the attempt's result or, for a `referee_error`, record a fault. False where it is stale."""
+    submission = attempt.judging.submission
+    folder = contest.attempt_folder(submission.id, attempt.id)
+    try:
+        stored = _gather(contest, attempt, folder)
+    except (RefereeError, UsageError) as error:
+        return queue.fail(contest, attempt.id, str(error))
+    if stored.public_run and queue.is_current(contest, attempt.id):
+        _write_report(folder / PUBLIC)
+    flush_tree(folder)
+    return queue.commit(contest, attempt.id, stored)
+
+
+def _gather(contest: Contest, attempt: Attempt, folder: Path) -> StoredResult:
+    public, hidden = _stored(folder / PUBLIC), _stored(folder / HIDDEN)
+    last = hidden or public
+    if last is None or last.verdict == Verdict.REFEREE_ERROR:
+        raise RefereeError(last.message if last else "The attempt ended without a run.")
+    shown, private = Totals(verdict=last.verdict), None
+    if hidden:
+        if attempt.judging.reason != "rescore":
+            _check_image(contest, attempt, hidden)
+        track = contest.track(attempt.judging.submission.track)
+        shown, private = totals_by_split(contest, track, hidden, folder / HIDDEN)
+    return StoredResult(
+        totals=shown.model_dump(mode="json"),
+        private_totals=private and private.model_dump(mode="json"),
+        public_run=public and public.model_dump(mode="json"),
+        hidden_run=hidden and hidden.model_dump(mode="json"),
+    )
+
+
+def _check_image(contest: Contest, attempt: Attempt, result: Result) -> None:
+    with contest.store.read() as session:
+        pinned = session.get(DeviceImage, attempt.judging.device)
+    used = result.environment.image
+    if pinned and used and used != pinned.image_id and not attempt.judging.submission.own_environment:
+        raise RefereeError(
+            f"The run used the image {used}, but contestants get {pinned.image_id}. Load that one with "
+            "`edgeref image load`, or hand out the new one with `edgeref contest set-image`."
+        )
+
+
+def _write_report(run_folder: Path) -> None:
+    from edgeref.reports.html import render_report
+
+    try:
+        (run_folder / REPORT_NAME).write_text(render_report(run_folder, show_paths=False), encoding="utf-8")
+    except Exception:
+        # A verdict is worth more than its report.
+        log.exception("Cannot write the report of %s.", run_folder)
+
+
+def _stored(run_folder: Path) -> Result | None:
+    path = run_folder / RESULT_NAME
+    return Result.load(path) if path.is_file() else None
