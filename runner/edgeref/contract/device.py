@@ -1,20 +1,51 @@
 """A device's profile."""
 
-from typing import Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
+from edgeref.contract.hub_device import HubDevice
 from edgeref.contract.models import Authored
+
+Architecture = Literal["amd64", "arm64"]
+_VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+
+
+class TensorRt(Authored):
+    """The TensorRT that runs a device's model files."""
+
+    version: str = Field(pattern=r"^\d+\.\d+$")
+    max_opset: PositiveInt = Field(description="The newest ONNX opset that its parser covers.")
+    missing_operators: tuple[str, ...] = Field((), description="ONNX operators that its parser refuses.")
 
 
 class DeviceProfile(Authored):
     """What a device offers a submission."""
 
-    name: str = Field(pattern=r"^[a-z0-9]+([._-][a-z0-9]+)*$")
+    name: str = Field(pattern=r"^[a-z0-9]+([._-][a-z0-9]+)*$", max_length=64)
     description: str = ""
     executor: Literal["docker", "aihub"] = "docker"
-    image: str = Field("cpu", description="The folder in images/ that builds its image.")
-    architecture: Literal["amd64", "arm64"] | None = Field(None, description="Null is the engine's own.")
-    python: str = Field("3.11", description="The version of Python in its image.")
+    image: str = Field(
+        "cpu", min_length=1, description="The folder that builds its image: a name in images/, or a path."
+    )
+    image_id: str | None = Field(
+        None, pattern=r"^sha256:[0-9a-f]{64}$", description="Run in exactly this image, and never build one."
+    )
+    architecture: Architecture | None = Field(None, description="Null is the engine's own.")
+    python: str = Field("3.11", pattern=r"^3\.\d{1,2}$", description="The version of Python in its image.")
     memory_mb: PositiveInt = 4096
+    swap_mb: NonNegativeInt = Field(0, description="Swap that a submission may use beyond its memory.")
     cores: PositiveInt | None = Field(None, description="Null is all of the machine's.")
+    l4t: PositiveInt | None = Field(None, description="The Jetson Linux release that the host must run.")
+    power_mode: str | None = Field(None, description="The nvpmodel mode, by name, that the host must be in.")
+    container_runtime: str | None = Field(None, description="Docker's runtime; null is its default.")
+    groups: tuple[str, ...] = Field((), description="The host's groups that own the accelerator's nodes.")
+    environment: dict[_VariableName, str] = Field({}, description="Variables set in the container.")
+    tensorrt: TensorRt | None = Field(None, description="Null where model files run on the CPU.")
+    hub: HubDevice | None = Field(None, description="The device on AI Hub, for the `aihub` executor.")
+
+    @model_validator(mode="after")
+    def _names_its_hub_device(self) -> Self:
+        if (self.executor == "aihub") != (self.hub is not None):
+            raise ValueError('a [hub] table and executor = "aihub" go together. Give both or neither.')
+        return self

@@ -1,0 +1,73 @@
+"""An image's folder: image.toml, a Dockerfile and pinned wheels."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import Field
+
+from edgeref.bundled import bundled
+from edgeref.contract.device import Architecture
+from edgeref.contract.models import Authored, validate
+from edgeref.errors import UsageError, blame
+from edgeref.formats.documents import read_toml
+from edgeref.formats.folders import file_digest, walk
+from edgeref.messages import excerpt, unknown
+
+SETTINGS_NAME = "image.toml"
+PINS_NAME = "requirements.txt"
+LABEL = "org.edgeref.image"
+"""Every image that edgeref builds has this label, which holds the tag that it was built for."""
+
+# Part of every tag. Raise it when the builder makes something else from the same folder.
+_BUILDER_VERSION = 1
+
+
+class Settings(Authored):
+    """image.toml."""
+
+    base: dict[Architecture, str] = Field(min_length=1, description="The image to build on.")
+    python: str = Field(pattern=r"^3\.\d{1,2}$", description="The base's Python, to choose wheels by.")
+    glibc: str = Field(pattern=r"^2\.\d{1,2}$", description="The base's C library, to choose wheels by.")
+    debian: str | None = Field(
+        None, pattern=r"^[a-z]+$", description="The suite that can stand in for the base."
+    )
+
+
+@dataclass(frozen=True)
+class Recipe:
+    folder: Path
+
+    @classmethod
+    def named(cls, image: str) -> "Recipe":
+        """The recipe that a profile's `image` names."""
+        folder = bundled("images") / image
+        if (folder / SETTINGS_NAME).is_file() and (folder / "Dockerfile").is_file():
+            return cls(folder)
+        if os.path.isabs(image):
+            raise UsageError(
+                f"The device's image folder {excerpt(image, 300)} needs {SETTINGS_NAME} and a Dockerfile. "
+                f"Start from a copy of {bundled('images') / 'cpu'}."
+            )
+        known = [path.parent.name for path in bundled("images").glob(f"*/{SETTINGS_NAME}")]
+        raise UsageError(f"{unknown('built-in image', image, known)} Write your own folder as ./NAME.")
+
+    @property
+    def settings(self) -> Settings:
+        with blame(UsageError):
+            return validate(Settings, read_toml(self.folder / SETTINGS_NAME), SETTINGS_NAME)
+
+    @property
+    def files(self) -> dict[str, Path]:
+        with blame(UsageError):
+            return {name: Path(entry.path) for name, entry in walk(self.folder, follow_links=True)}
+
+    def tag(self, architecture: str) -> str:
+        """The same on every machine for the same content, so that a loaded image is found too."""
+        content = hashlib.sha256(str(_BUILDER_VERSION).encode())
+        with blame(UsageError):
+            for name, path in self.files.items():
+                content.update(os.fsencode(name) + b"\0" + file_digest(path))
+        name = self.folder.name if self.folder.parent == bundled("images") else "custom"
+        return f"edgeref-{name}:{architecture}-{content.hexdigest()[:16]}"
