@@ -64,7 +64,11 @@ def enqueue(
 
 
 def waiting(
-    contest: Contest, venues: Collection[Venue], limit: int | None = None, track: str | None = None
+    contest: Contest,
+    venues: Collection[Venue],
+    limit: int | None = None,
+    track: str | None = None,
+    judging_id: int | None = None,
 ) -> list[Judging]:
     """The judgings that may start now, in order: none on a full disk, and only the organiser's in a pause."""
     if spare_bytes(contest) <= 0:
@@ -74,6 +78,8 @@ def waiting(
     )
     if track:
         query = query.where(Judging.submission.has(track=track))
+    if judging_id is not None:
+        query = query.where(Judging.id == judging_id)
     with contest.store.read() as session:
         if state_of(session).judging_paused:
             query = query.where(Judging.priority == _ORGANISERS_OWN)

@@ -110,6 +110,8 @@ class Submission(Row):
     track: Mapped[str]
     phase: Mapped[str | None]
     kind: Mapped[Kind]
+    hub_job: Mapped[str | None]
+    warnings: Mapped[list[str]] = mapped_column(default=list)
     own_environment: Mapped[bool] = mapped_column(default=False)
     """It brings its own image or requirements."""
     file_name: Mapped[str]
@@ -163,6 +165,24 @@ class Attempt(Row):
     """The board that last worked on it."""
     started_at: Mapped[datetime] = mapped_column(default=now)
     ended_at: Mapped[datetime | None]
+
+    judging: Mapped[Judging] = relationship(lazy="joined", innerjoin=True)
+
+
+class Assignment(Row):
+    """The one job of a judging that a fleet has on offer or on a board. Each offer has a new id."""
+
+    __tablename__ = "assignments"
+
+    judging_id: Mapped[int] = mapped_column(ForeignKey("judgings.id"), primary_key=True, autoincrement=False)
+    id: Mapped[str] = mapped_column(unique=True)
+    attempt_id: Mapped[str | None] = mapped_column(ForeignKey("attempts.id"))
+    """Null until a board claims the judging's first job."""
+    worker: Mapped[str | None]
+    claimed_at: Mapped[datetime | None]
+    order: Mapped[dict[str, Any] | None]
+    """What the board was told to run."""
+    delivered: Mapped[bool] = mapped_column(default=False)
 
     judging: Mapped[Judging] = relationship(lazy="joined", innerjoin=True)
 
