@@ -1,0 +1,107 @@
+"""The challenge itself. NumPy is imported where it is used, so that it can load while a container starts."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from edgeref.challenges.activity.settings import CLASSES, GROUPS, ActivitySettings
+from edgeref.challenges.base import Breakdowns, Challenge, DataPaths, InputFile, Metrics
+from edgeref.challenges.statistics import Statistics
+from edgeref.challenges.videos import input_videos, truth_file
+from edgeref.errors import InvalidOutput, UsageError, blame
+from edgeref.progress import Progress
+
+if TYPE_CHECKING:
+    from edgeref.challenges.activity.clips import ClipLabels
+    from edgeref.challenges.activity.precision import Floats
+    from edgeref.challenges.base import ItemWeights
+
+_SAME_SCORE = 0.001
+
+
+class RoadActivity(Challenge[ActivitySettings, "ClipLabels"]):
+    api_version = 1
+    title = "ROAD++ task 3: atomic activities in driving clips"
+    settings_type = ActivitySettings
+    accuracy_metric = "map"
+    metric_names = ("map", *(f"map@{group}" for group in GROUPS))
+    item_noun = "clip"
+    sample_count = 60
+
+    def load_truth(self, data: DataPaths) -> ClipLabels:
+        from edgeref.challenges.activity.clips import read_labels
+
+        with blame(UsageError, "In the truth: "):
+            return read_labels(truth_file(data.truth))
+
+    def input_files(self, truth: ClipLabels, inputs: Path) -> Mapping[str, Sequence[InputFile]]:
+        return input_videos(truth.items, inputs)
+
+    def measure(self, truth: ClipLabels, outputs: Path, progress: Progress) -> Statistics:
+        from edgeref.challenges.activity.clips import read_scores
+        from edgeref.challenges.activity.precision import ranked
+
+        with blame(InvalidOutput):
+            scores = read_scores(outputs, truth.items, progress)
+        return Statistics(truth.items, ranked(scores, truth.present), {"classes": list(CLASSES)})
+
+    def disagreement(self, truth: ClipLabels, timed: Path, scored: Path, items: Sequence[str]) -> float:
+        """The share of clips in which any score differs by more than rounding explains."""
+        import numpy as np
+
+        from edgeref.challenges.activity.clips import read_scores
+
+        with blame(InvalidOutput):
+            one, other = (read_scores(outputs, items).astype(np.float64) for outputs in (timed, scored))
+        # The tolerance follows the scores' own range, since scaling them all changes no rank.
+        return float((np.abs(one - other) > _SAME_SCORE * np.ptp(other)).any(axis=1).mean())
+
+    def aggregate(self, statistics: Statistics, weights: ItemWeights) -> Metrics:
+        """`map` is the mean AP of all classes, and `map@GROUP` of that group's."""
+        return {name: float(rows[0]) for name, rows in self.resampled(statistics, weights[None]).items()}
+
+    def resampled(self, statistics: Statistics, weights: ItemWeights) -> dict[str, Floats]:
+        from edgeref.challenges.activity.precision import class_precisions
+
+        precisions = class_precisions(statistics, weights)
+        by_group = {f"map@{group}": precisions[:, labels].mean(axis=1) for group, labels in GROUPS.items()}
+        return {"map": precisions.mean(axis=1)} | by_group
+
+    def item_scores(self, statistics: Statistics) -> dict[str, Floats]:
+        from edgeref.challenges.activity.precision import clip_precisions
+
+        return dict(zip(("ap", "positives"), clip_precisions(statistics), strict=True))
+
+    def breakdowns(self, statistics: Statistics) -> Breakdowns:
+        import numpy as np
+
+        from edgeref.challenges.activity.precision import class_precisions
+
+        precisions = class_precisions(statistics, np.ones((1, len(statistics.items))))[0]
+        positives = statistics.arrays["positive"].sum(axis=1)
+        return {
+            "class": {
+                name: {"ap": float(precisions[label]), "positives": int(positives[label])}
+                for label, name in enumerate(CLASSES)
+            },
+            "group": {
+                group: {"map": float(precisions[labels].mean()), "positives": int(positives[labels].sum())}
+                for group, labels in GROUPS.items()
+            },
+        }
+
+    def curves(self, statistics: Statistics) -> dict[str, dict[str, tuple[Floats, Floats]]]:
+        """Recall and precision for each class that has a positive."""
+        from edgeref.challenges.activity.precision import curve
+
+        rows = zip(CLASSES, statistics.arrays["score"], statistics.arrays["positive"], strict=True)
+        return {
+            "All clips": {name: curve(score, positive) for name, score, positive in rows if positive.any()}
+        }
+
+    def write_sample(self, folder: Path, count: int, seed: int) -> None:
+        from edgeref.challenges.activity.junctions import write_junctions
+
+        write_junctions(folder, count, seed)

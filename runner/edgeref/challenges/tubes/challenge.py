@@ -1,0 +1,130 @@
+"""The two challenges, which differ only in the kind of tube. NumPy is imported where it is used."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+from edgeref.bundled import bundled
+from edgeref.challenges.base import Breakdowns, Challenge, DataPaths, InputFile, Metrics
+from edgeref.challenges.statistics import Statistics
+from edgeref.challenges.tubes.settings import THRESHOLDS, TubeSettings
+from edgeref.challenges.videos import input_videos, truth_file
+from edgeref.errors import InvalidOutput, UsageError, blame
+from edgeref.progress import Progress
+
+if TYPE_CHECKING:
+    from edgeref.challenges.base import ItemWeights
+    from edgeref.challenges.tubes.tracks import Floats
+    from edgeref.challenges.tubes.truth import TubeTruth
+
+
+class _TubeChallenge(Challenge[TubeSettings, "TubeTruth"]):
+    api_version = 1
+    settings_type = TubeSettings
+    accuracy_metric = "map"
+    metric_names = ("map", *(f"map@{threshold}" for threshold in THRESHOLDS))
+    item_noun = "video"
+    sample_count = 12
+    kind: ClassVar[str]
+    """The word in the files' keys, as in `agent_tubes`."""
+
+    def load_truth(self, data: DataPaths) -> TubeTruth:
+        from edgeref.challenges.tubes.truth import read_truth
+
+        with blame(UsageError, "In the truth: "):
+            return read_truth(truth_file(data.truth), self.kind, self.settings)
+
+    def input_files(self, truth: TubeTruth, inputs: Path) -> Mapping[str, Sequence[InputFile]]:
+        return input_videos(truth.items, inputs)
+
+    def measure(self, truth: TubeTruth, outputs: Path, progress: Progress) -> Statistics:
+        from edgeref.challenges.tubes import measuring
+
+        with blame(InvalidOutput):
+            return measuring.measure(truth, outputs, self.settings, progress)
+
+    def disagreement(self, truth: TubeTruth, timed: Path, scored: Path, items: Sequence[str]) -> float:
+        from edgeref.challenges.tubes import measuring
+
+        with blame(InvalidOutput):
+            return measuring.differing_share(truth, timed, scored, items)
+
+    def aggregate(self, statistics: Statistics, weights: ItemWeights) -> Metrics:
+        """`map@T` is the mean AP over classes at the IoU threshold T, and `map` is the mean of the three."""
+        return {name: float(rows[0]) for name, rows in self.resampled(statistics, weights[None]).items()}
+
+    def resampled(self, statistics: Statistics, weights: ItemWeights) -> dict[str, Floats]:
+        from edgeref.challenges.tubes.precision import class_precisions, mean_over_classes
+
+        means = mean_over_classes(
+            class_precisions(statistics, weights), self.settings.empty_classes == "skip"
+        )
+        return dict(zip(self.metric_names, [means.mean(axis=1), *means.T], strict=True))
+
+    def item_scores(self, statistics: Statistics) -> dict[str, Floats]:
+        import numpy as np
+
+        from edgeref.challenges.tubes.precision import video_precisions
+
+        video, videos = statistics.arrays["video"], len(statistics.items)
+        counts = {
+            "truth": statistics.arrays["truth_counts"].sum(axis=1),
+            "detections": np.bincount(video, minlength=videos),
+        }
+        for threshold, hit in zip(THRESHOLDS, statistics.arrays["hit"], strict=True):
+            counts[f"hits@{threshold}"] = np.bincount(video[hit], minlength=videos)
+        return {"map": video_precisions(statistics)} | {
+            name: row.astype(np.float64) for name, row in counts.items()
+        }
+
+    def breakdowns(self, statistics: Statistics) -> Breakdowns:
+        import numpy as np
+
+        from edgeref.challenges.tubes.precision import class_precisions, class_slices
+
+        precisions = class_precisions(statistics, np.ones((1, len(statistics.items))))[0].T
+        counts = statistics.arrays["truth_counts"].sum(axis=0).tolist()
+        columns = [name.removeprefix("m") for name in self.metric_names]
+        when_empty = None if self.settings.empty_classes == "skip" else 0.0
+        rows: dict[str, dict[str, float | None]] = {}
+        for label, (name, where) in enumerate(
+            zip(statistics.labels["classes"], class_slices(statistics), strict=True)
+        ):
+            figures = [float(precisions[label].mean()), *precisions[label].tolist()]
+            rows[name] = {
+                c: figure if counts[label] else when_empty for c, figure in zip(columns, figures, strict=True)
+            }
+            rows[name] |= {"truth": counts[label], "detections": where.stop - where.start}
+        return {"class": rows}
+
+    def curves(self, statistics: Statistics) -> dict[str, dict[str, tuple[Floats, Floats]]]:
+        """Recall and precision, by threshold and then by class, for the classes that have truth."""
+        from edgeref.challenges.tubes.precision import class_slices, curve
+
+        counts = statistics.arrays["truth_counts"].sum(axis=0).tolist()
+        classes = list(zip(statistics.labels["classes"], class_slices(statistics), counts, strict=True))
+        return {
+            f"IoU {threshold}": {name: curve(hit[where], count) for name, where, count in classes if count}
+            for threshold, hit in zip(THRESHOLDS, statistics.arrays["hit"], strict=True)
+        }
+
+    def write_sample(self, folder: Path, count: int, seed: int) -> None:
+        from edgeref.challenges.tubes.streets import write_streets
+
+        write_streets(folder, count, seed, self.settings.split or "val")
+
+    def example(self) -> Path:
+        """One program writes both kinds of tube."""
+        return bundled("examples") / "road-agents"
+
+
+class RoadAgents(_TubeChallenge):
+    title = "ROAD++ task 1: tubes of agents in driving videos"
+    kind = "agent"
+
+
+class RoadEvents(_TubeChallenge):
+    title = "ROAD++ task 2: tubes of road events in driving videos"
+    kind = "triplet"

@@ -1,0 +1,100 @@
+"""Average precision of ranked detections: the trapezoid area under the raw curve, from (0, 1), in percent."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgeref.challenges.statistics import Statistics
+from edgeref.challenges.tubes.tracks import Floats
+from edgeref.parallel import for_each_index
+
+_BLOCK_CELLS = 1 << 18
+
+
+def class_slices(statistics: Statistics) -> list[slice]:
+    """Where each class's detections lie in the arrays."""
+    bounds = np.searchsorted(statistics.arrays["label"], np.arange(len(statistics.labels["classes"]) + 1))
+    return list(map(slice, bounds[:-1].tolist(), bounds[1:].tolist()))
+
+
+def curve(hit: NDArray[np.bool_], truth_count: int) -> tuple[Floats, Floats]:
+    """Recall and precision before the first detection and after each."""
+    hits = hit.cumsum()
+    return np.append(0.0, hits / truth_count), np.append(1.0, hits / np.arange(1, len(hit) + 1))
+
+
+def class_precisions(statistics: Statistics, weights: Floats) -> Floats:
+    """AP by row of `weights`, threshold and class; NaN for a class with no truth.
+
+    A video's weight is a whole number: how often each of its truth tubes and detections is counted.
+    """
+    copies = weights.astype(np.int32)
+    if (copies != weights).any():
+        raise ValueError("The weights of videos must be whole numbers.")
+    video, hit, truth_counts = (statistics.arrays[name] for name in ("video", "hit", "truth_counts"))
+    slices = class_slices(statistics)
+    areas = np.zeros((len(copies), len(hit), len(slices)))
+    totals = np.zeros((len(copies), 1, len(slices)))
+
+    def add_up(label: int) -> None:
+        totals[:, 0, label] = (weights * truth_counts[:, label]).sum(axis=1)
+        if hit[:, slices[label]].any():
+            areas[:, :, label] = _areas(video[slices[label]], hit[:, slices[label]], copies)
+
+    for_each_index(len(slices), add_up)
+    with np.errstate(invalid="ignore"):
+        return 100 * areas / totals
+
+
+def _areas(video: NDArray[Any], hit: NDArray[np.bool_], copies: NDArray[np.int32]) -> Floats:
+    """One class's area times its number of truth tubes, by row of `copies` and threshold.
+
+    After f misses, precision at rank n is 1 - f/n. So a run of hits from rank a to rank b adds
+    (b - a) - f (T(b) - T(a)), with T the trapezoid sum of 1/n, and only the ends of runs need a visit.
+    """
+    edges = [np.flatnonzero(np.diff(row, prepend=False, append=False)) for row in hit]
+    video = video[: max(ends[-1] for ends in edges if len(ends))].astype(np.intp)
+    most = int((copies * np.bincount(video, minlength=copies.shape[1])).sum(axis=1).max())
+    inverses = 1 / np.arange(1, most + 1)
+    trapezoid_sums = np.append(0.0, inverses.cumsum() - inverses / 2)
+    areas = np.zeros((len(copies), len(hit)))
+    step = max(1, _BLOCK_CELLS // len(video))
+    for start in range(0, len(copies), step):
+        block = copies[start : start + step].astype(np.intp)
+        ranks = np.zeros((len(block), len(video) + 1), np.intp)
+        np.cumsum(block.take(video, axis=1), axis=1, out=ranks[:, 1:])
+        for threshold, ends in enumerate(edges):
+            before, after = ranks.take(ends[::2], axis=1), ranks.take(ends[1::2], axis=1)
+            hits = after - before
+            misses = after - hits.cumsum(axis=1)
+            lost = trapezoid_sums.take(after)
+            lost -= trapezoid_sums.take(before)
+            lost *= misses
+            areas[start : start + step, threshold] = hits.sum(axis=1) - lost.sum(axis=1)
+    return areas
+
+
+def mean_over_classes(precisions: Floats, skip_empty: bool) -> Floats:
+    """The mean along the last axis, where NaN is an empty class. It is 0 where no class is left."""
+    classes = (~np.isnan(precisions)).sum(axis=-1).clip(1) if skip_empty else precisions.shape[-1]
+    mean: Floats = np.nansum(precisions, axis=-1) / classes
+    return mean
+
+
+def video_precisions(statistics: Statistics) -> Floats:
+    """Each video's own mAP, over the thresholds and the classes in its truth. NaN where it has none."""
+    truth_counts = statistics.arrays["truth_counts"]
+    cells = statistics.arrays["video"].astype(np.intp) * truth_counts.shape[1] + statistics.arrays["label"]
+    order = np.argsort(cells, kind="stable")
+    cells, hit = cells[order], statistics.arrays["hit"][:, order]
+    first = np.searchsorted(cells, cells)
+    rank = np.arange(len(cells)) - first
+    earlier_hits = hit.cumsum(axis=1) - hit
+    earlier_hits -= earlier_hits[:, first]
+    before = np.where(rank > 0, earlier_hits / rank.clip(1), 1)
+    strips = (hit * (before + (earlier_hits + 1) / (rank + 1)) / 2).mean(axis=0)
+    areas = np.bincount(cells, strips, truth_counts.size).reshape(truth_counts.shape)
+    with np.errstate(invalid="ignore"):
+        mean: Floats = 100 * (areas / truth_counts.clip(1)).sum(axis=1) / (truth_counts > 0).sum(axis=1)
+    return mean

@@ -1,0 +1,150 @@
+"""Reads ROAD's annotation file."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from edgeref.challenges.tubes.settings import TubeSettings
+from edgeref.challenges.tubes.tracks import MAX_FRAME, Box, Tubes, box_columns
+from edgeref.errors import FormatError
+from edgeref.formats.records import Name, decode_record, read_records
+from edgeref.messages import excerpt, first_few, unknown
+
+_CLIPPED_UP_TO = 1.01
+_NONE = msgspec.Raw(b"{}")
+_REMEDY = "The truth must follow ROAD's annotation format."
+
+
+@dataclass(frozen=True)
+class TubeTruth:
+    kind: str
+    """`agent` or `triplet`."""
+    classes: Sequence[str]
+    items: Sequence[str]
+    """The videos of the chosen split, sorted by name."""
+    tubes: Sequence[Tubes]
+    other_videos: frozenset[str]
+
+
+class _Annotation(msgspec.Struct, gc=False):
+    box: Box | None = None
+
+
+class _Frame(msgspec.Struct, gc=False):
+    annos: dict[str, _Annotation] = {}
+
+
+class _Tube(msgspec.Struct, gc=False):
+    label_id: int | float
+    annos: dict[int, str]
+
+
+def read_truth(path: Path, kind: str, settings: TubeSettings) -> TubeTruth:
+    name = excerpt(path.name)
+    document = read_records(path, _outline(kind), _REMEDY)
+    if not document.labels or len(set(document.labels)) != len(document.labels):
+        raise FormatError(f"{name}: {kind}_labels must name at least one class, and each once. Correct it.")
+    indices = {label: index for index, label in enumerate(document.labels)}
+    classes_by_id = {label_id: indices.get(label) for label_id, label in enumerate(document.all_labels)}
+    splits = {str(video): frozenset(record.split_ids) for video, record in document.db.items()}
+    items = _videos_of_split(splits, settings.split, name)
+    tubes = [
+        _video_tubes(document.db[video], kind, classes_by_id, settings, f"{name}, video '{excerpt(video)}'")
+        for video in items
+    ]
+    return TubeTruth(kind, document.labels, items, tubes, frozenset(splits).difference(items))
+
+
+def _outline(kind: str) -> type[Any]:
+    """The keys that are read carry the kind in their names."""
+    video: Any = msgspec.defstruct(
+        "Video",
+        [("split_ids", list[str], []), ("frames", msgspec.Raw, _NONE), ("tubes", msgspec.Raw, _NONE)],
+        rename={"tubes": f"{kind}_tubes"},
+    )
+    return msgspec.defstruct(
+        "Annotations",
+        [("db", dict[Name, video]), ("labels", list[str]), ("all_labels", list[str])],
+        rename={"labels": f"{kind}_labels", "all_labels": f"all_{kind}_labels"},
+    )
+
+
+def _videos_of_split(splits: dict[str, frozenset[str]], split: str | None, name: str) -> list[str]:
+    if not splits:
+        raise FormatError(f"{name} has no videos in 'db'. Check that it is the right file.")
+    known = sorted({split_id for split_ids in splits.values() for split_id in split_ids})
+    if split is None:
+        if len(set(splits.values())) > 1:
+            raise FormatError(
+                f"{name} has videos of different splits ({first_few(known)}). Choose one with --set split=NAME."
+            )
+        return sorted(splits)
+    if split not in known:
+        advice = unknown("split", split, map(excerpt, known)) if known else "It has none. Unset 'split'."
+        raise FormatError(f"{name} has no video of the split '{excerpt(split)}'. {advice}")
+    return sorted(video for video, split_ids in splits.items() if split in split_ids)
+
+
+def _video_tubes(
+    video: Any, kind: str, classes_by_id: dict[Any, int | None], settings: TubeSettings, place: str
+) -> Tubes:
+    described = decode_record(video.tubes, dict[str, _Tube], f"{place}, {kind}_tubes", _REMEDY)
+    frames = decode_record(video.frames, dict[int, _Frame], f"{place}, frames", _REMEDY)
+    places, labels, lengths = [], [], []
+    numbers: list[int] = []
+    boxes: list[Box] = []
+    for key, tube in described.items():
+        tube_place = f"{place}, tube '{excerpt(key)}'"
+        if tube.label_id not in classes_by_id:
+            raise FormatError(
+                f"{tube_place} has the label_id {excerpt(tube.label_id)}; all_{kind}_labels has the positions 0 "
+                f"to {len(classes_by_id) - 1}. Correct one of them."
+            )
+        if (label := classes_by_id[tube.label_id]) is not None:
+            in_order = sorted(tube.annos)
+            boxes += _tube_boxes(tube, in_order, frames, tube_place)
+            numbers += in_order
+            places.append(tube_place)
+            labels.append(label)
+            lengths.append(len(in_order))
+    tubes = Tubes(
+        np.array(labels, np.int64),
+        np.array(lengths, np.int64),
+        np.array(numbers, np.int64),
+        box_columns(boxes),
+    )
+    _check_boxes(tubes, places)
+    np.multiply(np.minimum(tubes.boxes, 1), np.array(settings.canvas * 2)[:, None], out=tubes.boxes)
+    return tubes
+
+
+def _tube_boxes(tube: _Tube, numbers: list[int], frames: dict[int, _Frame], place: str) -> list[Box]:
+    if not numbers or numbers[0] < 0 or numbers[-1] > MAX_FRAME:
+        raise FormatError(f"{place} has no frames, or one outside 0 to {MAX_FRAME:,}. Correct its 'annos'.")
+    keys, boxes = tube.annos, []
+    for number in numbers:
+        try:
+            box = frames[number].annos[keys[number]].box
+        except KeyError:
+            box = None
+        if box is None:
+            raise FormatError(
+                f"{place} refers to '{excerpt(keys[number])}' in frame {number}, which has no such box. Add the "
+                "box, or remove the frame from the tube."
+            )
+        boxes.append(box)
+    return boxes
+
+
+def _check_boxes(tubes: Tubes, places: list[str]) -> None:
+    wrong = ((tubes.boxes < 0) | (tubes.boxes > _CLIPPED_UP_TO)).any(axis=0) | tubes.inverted()
+    if wrong.any():
+        box = int(wrong.argmax())
+        raise FormatError(
+            f"{places[tubes.owner(box)]} has the box {tubes.boxes[:, box].tolist()} in frame {tubes.frames[box]}. "
+            "A truth box is x1, y1, x2, y2 from 0 to 1, with x1 <= x2 and y1 <= y2. Correct it."
+        )

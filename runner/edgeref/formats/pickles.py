@@ -1,0 +1,248 @@
+"""Pickles of plain data, read without Python's unpickler.
+
+The unpickler can be kept from importing, but not from allocating what a file declares or from hashing
+tuples that are nested without end. This interpreter knows only the opcodes that plain containers and NumPy
+arrays need, calls nothing that a file names, and charges every step to one budget.
+"""
+
+import re
+import struct
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from edgeref.errors import FormatError
+from edgeref.formats.pickled_arrays import VALUE_BYTES, Array, ElementType, Maker, Refused, maker
+from edgeref.formats.text import MB
+from edgeref.messages import excerpt
+
+PICKLE_MARK = b"\x80"
+LOADED_LIMIT_MB = 2048
+MAX_NESTING = 32
+
+# Python's pickler hands over the items of lists and dicts a thousand at a time.
+_MAX_PENDING = 1 << 20
+_CONTAINER_BYTES = 64
+_BYTES_PER_CHARACTER = 3
+_MAX_INTEGER_BYTES = 16
+_MAX_NAME_BYTES = 200
+_FLOATS = re.compile(rb"(?:G.{8}){1,1000}", re.DOTALL)
+_STOP = ord(".")
+
+
+def load_pickle(content: bytes, name: str) -> object:
+    """Dicts with text keys, lists, tuples, text, numbers and `Array`s. Sets come back as lists."""
+    try:
+        return _Interpreter(content).run()
+    except Refused as error:
+        raise FormatError(
+            f"{excerpt(name)} {error}. Pickle only plain dicts, lists, text, numbers and numeric NumPy "
+            "arrays, in protocols 2 to 5, or write JSON."
+        ) from None
+    except (IndexError, KeyError, TypeError, ValueError, OverflowError, struct.error):
+        raise FormatError(
+            f"{excerpt(name)} is a damaged or incomplete pickle. Write it again, and close the file."
+        ) from None
+
+
+class _Interpreter:
+    def __init__(self, content: bytes) -> None:
+        self.content = content
+        self.position = 0
+        self.stack: list[Any] = []
+        self.marks: list[int] = []
+        self.memo: list[Any] = []
+        self.shared: dict[int, int] = {}
+        """The cost of each container that is referred to again, by `id`. The memo keeps it alive."""
+        self.bytes_left = LOADED_LIMIT_MB * MB
+
+    def run(self) -> object:
+        content, stack, steps = self.content, self.stack, self.steps()
+        while True:
+            for _ in range(1000):
+                opcode = content[self.position]
+                self.position += 1
+                if opcode == _STOP:
+                    (value,) = stack
+                    return value
+                steps[opcode]()
+            self.charge(1000 * VALUE_BYTES)
+            if len(stack) + len(self.marks) > _MAX_PENDING:
+                raise Refused(f"has over {_MAX_PENDING:,} values in one tuple or outside any container")
+
+    def steps(self) -> list[Callable[[], object]]:
+        """What each opcode does. `pickletools` describes them."""
+        push, pop = self.stack.append, self.stack.pop
+        known: dict[bytes, Callable[[], object]] = {
+            PICKLE_MARK: self.check_protocol,
+            b"\x95": partial(self.take, 8),
+            b"(": lambda: self.marks.append(len(self.stack)),
+            b"N": partial(push, None),
+            b"\x88": partial(push, True),
+            b"\x89": partial(push, False),
+            b"K": lambda: push(self.unsigned(1)),
+            b"M": lambda: push(self.unsigned(2)),
+            b"J": lambda: self.push_signed(4),
+            b"\x8a": lambda: self.push_signed(self.unsigned(1)),
+            b"G": self.push_floats,
+            b"}": lambda: self.push_container({}),
+            b"]": lambda: self.push_container([]),
+            b"\x8f": lambda: self.push_container([]),
+            b"\x91": lambda: self.push_container(self.since_mark()),
+            b"t": lambda: self.push_container(tuple(self.since_mark())),
+            b")": partial(push, ()),
+            b"\x85": lambda: self.push_container((pop(),)),
+            b"\x86": lambda: self.push_container((pop(), pop())[::-1]),
+            b"\x87": lambda: self.push_container((pop(), pop(), pop())[::-1]),
+            b"a": lambda: self.extend([pop()]),
+            b"e": lambda: self.extend(self.since_mark()),
+            b"\x90": lambda: self.extend(self.since_mark()),
+            b"s": lambda: self.update([pop(), pop()][::-1]),
+            b"u": lambda: self.update(self.since_mark()),
+            b"\x94": lambda: self.memo.append(self.stack[-1]),
+            b"q": lambda: self.remember(self.unsigned(1)),
+            b"r": lambda: self.remember(self.unsigned(4)),
+            b"h": lambda: self.recall(self.unsigned(1)),
+            b"j": lambda: self.recall(self.unsigned(4)),
+            b"c": lambda: push(maker(self.line(), self.line())),
+            b"\x93": lambda: push(maker(*(pop(), pop())[::-1])),
+            b"R": self.make,
+            b"b": self.finish,
+        }
+        for opcode, width in {b"\x8c": 1, b"X": 4, b"\x8d": 8}.items():
+            known[opcode] = partial(self.push_text, width)
+        for opcode, width in {b"C": 1, b"B": 4, b"\x8e": 8, b"\x96": 8}.items():
+            known[opcode] = partial(self.push_bytes, width)
+        return [known.get(bytes([opcode]), self.refuse_opcode) for opcode in range(256)]
+
+    def refuse_opcode(self) -> None:
+        raise Refused(f"is damaged, or holds more than plain data, at byte {self.position - 1:,}")
+
+    def check_protocol(self) -> None:
+        if not 2 <= (protocol := self.unsigned(1)) <= 5:
+            raise Refused(f"is a pickle of protocol {protocol}")
+
+    def charge(self, cost_bytes: int) -> None:
+        self.bytes_left -= cost_bytes
+        if self.bytes_left < 0:
+            raise Refused(f"would take over {LOADED_LIMIT_MB:,} MB once loaded, which is the limit")
+
+    def take(self, count: int) -> bytes:
+        start = self.position
+        self.position += count
+        if self.position > len(self.content):
+            raise IndexError
+        return self.content[start : self.position]
+
+    def unsigned(self, width: int) -> int:
+        start = self.position
+        self.position += width
+        if width == 1:
+            return self.content[start]
+        return int.from_bytes(self.content[start : self.position], "little")
+
+    def line(self) -> str:
+        end = self.content.index(b"\n", self.position, self.position + _MAX_NAME_BYTES)
+        return self.take(end + 1 - self.position)[:-1].decode()
+
+    def push_signed(self, width: int) -> None:
+        if width > _MAX_INTEGER_BYTES:
+            raise Refused(f"holds an integer of over {8 * _MAX_INTEGER_BYTES} bits")
+        self.stack.append(int.from_bytes(self.take(width), "little", signed=True))
+
+    def push_floats(self) -> None:
+        """Boxes and scores are runs of floats, which are unpacked in one step."""
+        run = _FLOATS.match(self.content, self.position - 1)
+        if run is None:
+            raise IndexError
+        count = len(run[0]) // 9
+        self.stack += struct.unpack(">" + "xd" * count, run[0])
+        self.position = run.end()
+        self.bytes_left -= count * VALUE_BYTES
+
+    def push_text(self, width: int) -> None:
+        encoded = self.take(self.unsigned(width))
+        self.charge(len(encoded) * _BYTES_PER_CHARACTER)
+        self.stack.append(encoded.decode())
+
+    def push_bytes(self, width: int) -> None:
+        self.stack.append(self.take(self.unsigned(width)))
+        self.charge(len(self.stack[-1]))
+
+    def push_container(self, container: object) -> None:
+        self.stack.append(container)
+        self.bytes_left -= _CONTAINER_BYTES
+
+    def since_mark(self) -> list[Any]:
+        start = self.marks.pop()
+        values = self.stack[start:]
+        del self.stack[start:]
+        return values
+
+    def unfinished(self, *kinds: type) -> Any:
+        """The top of the stack, to be filled. What is shared has been charged for, so it must not grow."""
+        target = self.stack[-1]
+        if type(target) not in kinds:
+            raise TypeError
+        if id(target) in self.shared:
+            raise Refused("holds a container that contains itself")
+        return target
+
+    def extend(self, values: list[Any]) -> None:
+        self.unfinished(list).extend(values)
+
+    def update(self, keys_and_values: list[Any]) -> None:
+        target = self.unfinished(dict)
+        for key, value in zip(keys_and_values[::2], keys_and_values[1::2], strict=True):
+            if type(key) not in (str, int, float):
+                raise Refused("holds a dict with a key that is neither text nor a number")
+            target[str(key)] = value
+
+    def remember(self, index: int) -> None:
+        """Picklers number their memo from 0, or from 1, without gaps."""
+        if index == 1 and not self.memo:
+            self.memo.append(None)
+        if index != len(self.memo):
+            raise IndexError
+        self.memo.append(self.stack[-1])
+
+    def recall(self, index: int) -> None:
+        """A reference costs what a copy would, since whoever reads the result visits it again."""
+        value = self.memo[index]
+        cost_bytes = self.cost(value, MAX_NESTING)
+        if isinstance(value, list | tuple | dict | Array):
+            self.shared[id(value)] = cost_bytes
+        self.charge(cost_bytes)
+        self.stack.append(value)
+
+    def cost(self, value: object, levels_left: int) -> int:
+        if isinstance(value, str | bytes):
+            return len(value) * _BYTES_PER_CHARACTER
+        if isinstance(value, Array):
+            return value.cost_bytes
+        if not isinstance(value, list | tuple | dict):
+            return 0
+        if id(value) in self.shared:
+            return self.shared[id(value)]
+        if not levels_left:
+            raise Refused(f"is nested over {MAX_NESTING} levels deep")
+        parts = [*value, *value.values()] if isinstance(value, dict) else value
+        return sum(VALUE_BYTES + self.cost(part, levels_left - 1) for part in parts)
+
+    def make(self) -> None:
+        arguments, chosen = self.stack.pop(), self.stack.pop()
+        if type(chosen) is not Maker or type(arguments) is not tuple:
+            raise TypeError
+        self.push_container(chosen.make(*arguments))
+        if isinstance(self.stack[-1], Array):
+            self.charge(self.stack[-1].cost_bytes)
+
+    def finish(self) -> None:
+        """NumPy sends an array's contents, and a type's byte order, after the empty object."""
+        state = self.stack.pop()
+        target = self.unfinished(Array, ElementType)
+        if type(state) is not tuple:
+            raise TypeError
+        target.restore(*state)
+        if isinstance(target, Array):
+            self.charge(target.cost_bytes)

@@ -1,0 +1,155 @@
+"""Large documents with a record for each video or clip: JSON, or a pickle of the same structure, bare or zipped.
+
+A first pass finds where each record lies, as a `msgspec.Raw`. Records are then decoded one at a time, so
+Python objects never exist for the whole file. A pickle is rewritten as JSON, which leaves one set of checks.
+"""
+
+import codecs
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from edgeref.errors import FormatError
+from edgeref.formats.archives import SizeLimits, open_zip
+from edgeref.formats.folders import normal_name, split_suffix
+from edgeref.formats.pickled_arrays import Array
+from edgeref.formats.pickles import PICKLE_MARK, load_pickle
+from edgeref.formats.text import MB, decode_text, read_bytes
+from edgeref.messages import excerpt, first_few
+
+DOCUMENT_SUFFIXES = (".json", ".pkl", ".pickle")
+FILE_LIMIT_MB = 4096
+ZIP_LIMITS = SizeLimits(unpacked_mb=1024, entries=1000)
+RECORD_LIMIT_MB = 64
+MAX_RECORDS = 1_000_000
+
+_ZIP_MARK = b"PK"
+_NOT_FINITE = re.compile(rb"NaN|-Infinity|Infinity")
+_PLAIN_WORDS = {
+    "`float`": "a number",
+    "`int`": "a number",
+    "`int | float`": "a number",
+    "`str`": "text",
+    "`bool`": "true or false",
+    "`array`": "a list",
+    "`object`": "an object",
+    "`null`": "NaN, infinity or null",
+    "Object missing required field": "missing the key",
+    ", got": ", found",
+    "`": "'",
+}
+
+Shape = TypeVar("Shape")
+
+
+class Name(str):
+    """The type of the keys that name records. They are counted, and none may be repeated."""
+
+
+def read_records(path: Path, outline: type[Shape], remedy: str) -> Shape:
+    """Decode a file as `outline`, which has one `dict[Name, ...]` and leaves big parts as `msgspec.Raw`."""
+    name, content = excerpt(path.name), _content(path)
+    if content.startswith(PICKLE_MARK):
+        with _explained(name, remedy):
+            content = msgspec.json.encode(load_pickle(content, name), enc_hook=_array_as_lists)
+    with _explained(name, remedy):
+        try:
+            start = len(codecs.BOM_UTF8) if content.startswith(codecs.BOM_UTF8) else 0
+            return _decode_outline(memoryview(content)[start:], outline, name)
+        except msgspec.ValidationError:
+            if b"\0" not in content[:4]:
+                raise
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            pass
+        if not content.isascii() or b"\0" in content[:4] or content.endswith(b"\x1a"):
+            content = decode_text(content, name).encode()
+        return _decode_outline(_with_nulls(content), outline, name)
+
+
+def decode_record(record: msgspec.Raw, shape: type[Shape], place: str, remedy: str) -> Shape:
+    """`place` names the file and the record, for messages."""
+    if len(record) > RECORD_LIMIT_MB * MB:
+        raise FormatError(
+            f"{place} is {len(record) / MB:,.0f} MB as JSON; the limit for one record is {RECORD_LIMIT_MB} MB. "
+            "Leave out what is not scored."
+        )
+    with _explained(place, remedy):
+        return msgspec.json.decode(record, type=shape)
+
+
+def _content(path: Path) -> bytes:
+    content = read_bytes(path, FILE_LIMIT_MB)
+    if not content.startswith(_ZIP_MARK):
+        return content
+    del content
+    with open_zip(path, ZIP_LIMITS) as (archive, files):
+        names = [name for name in files if split_suffix(name)[1] in DOCUMENT_SUFFIXES] or list(files)
+        if len(names) != 1:
+            raise FormatError(
+                f"{excerpt(path.name)} holds {first_few(names) or 'nothing'}. Zip exactly one JSON or pickle file."
+            )
+        with archive.open(files[names[0]]) as member:
+            # Without a size, zipfile inflates all that there is before it looks at the declared one.
+            return member.read(files[names[0]].file_size)
+
+
+def _array_as_lists(value: object) -> Any:
+    if not isinstance(value, Array):
+        raise msgspec.ValidationError("Expected data, got a class, a function or a NumPy type")
+    return value.values.tolist()
+
+
+def _decode_outline(content: bytes | bytearray | memoryview, outline: type[Shape], name: str) -> Shape:
+    seen: set[str] = set()
+
+    def admit(_type: type, key: str) -> Name:
+        key = normal_name(key)
+        if key in seen:
+            raise FormatError(f"{name} has the key '{excerpt(key)}' more than once. Keep one.")
+        if len(seen) == MAX_RECORDS:
+            raise FormatError(f"{name} has over {MAX_RECORDS:,} records, which is the limit. Check the file.")
+        seen.add(key)
+        return Name(key)
+
+    return msgspec.json.decode(content, type=outline, dec_hook=admit)
+
+
+def _with_nulls(content: bytes) -> bytes | bytearray:
+    """Python writes NaN and Infinity, which JSON lacks. As null, they are refused only where they are read."""
+    unescaped = content.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+    view, mended = memoryview(content), bytearray()
+    copied = counted = quotes = 0
+    for literal in _NOT_FINITE.finditer(content):
+        quotes += unescaped.count(b'"', counted, literal.start())
+        counted = literal.start()
+        if quotes % 2 == 0:
+            mended += view[copied:counted]
+            mended += b"null"
+            copied = literal.end()
+    if not copied:
+        return content
+    mended += view[copied:]
+    return mended
+
+
+@contextmanager
+def _explained(place: str, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except msgspec.ValidationError as error:
+        problem, _, path = str(error).partition(" - at `$")
+        for term, words in _PLAIN_WORDS.items():
+            problem = problem.replace(term, words)
+        where = f", at {excerpt(path.rstrip('`').lstrip('.'))}" if path else ""
+        raise FormatError(f"{place}{where}: {excerpt(problem[:1].lower() + problem[1:])}. {remedy}") from None
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise FormatError(
+            f"{place} is neither valid JSON nor a pickle of protocol 2 to 5 ({excerpt(error)}). Write it again, "
+            "and close the file. JSON needs double quotes, and allows no comments or trailing commas."
+        ) from None
+    except RecursionError:
+        raise FormatError(f"{place} is nested too deeply. Check that it is the right file.") from None
