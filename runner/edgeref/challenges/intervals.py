@@ -1,5 +1,6 @@
 """Seeded bootstrap over a challenge's items."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -7,20 +8,22 @@ from numpy.typing import NDArray
 
 from edgeref.challenges.registry import AnyChallenge
 from edgeref.challenges.statistics import Statistics
+from edgeref.challenges.student import critical_t
 from edgeref.contract.result import Timing
 
 RESAMPLES = 1000
 SEED = 2023
+ALPHA = 0.05
 _BLOCK_CELLS = 1 << 17
 
 Floats = NDArray[np.float64]
 
 
-def resampled_weights(included: NDArray[np.bool_], seed: int = SEED) -> Iterator[Floats]:
+def resampled_weights(included: NDArray[np.bool_]) -> Iterator[Floats]:
     """Blocks of rows. A row says how often each item is drawn from the included ones, with replacement."""
     pool = np.flatnonzero(included)
     items = len(included)
-    generator = np.random.default_rng(seed)
+    generator = np.random.default_rng(SEED)
     # Few items mean much work for each, so blocks are as tall as a small amount of memory allows.
     block_rows = max(1, _BLOCK_CELLS // items)
     for start in range(0, RESAMPLES, block_rows):
@@ -31,29 +34,58 @@ def resampled_weights(included: NDArray[np.bool_], seed: int = SEED) -> Iterator
 
 
 def bootstrap(
-    challenge: AnyChallenge,
-    statistics: Statistics,
-    timing: Timing,
-    included: NDArray[np.bool_],
-    seed: int = SEED,
+    challenge: AnyChallenge, statistics: Statistics, included: NDArray[np.bool_]
 ) -> dict[str, Floats]:
-    """Each metric, and `score` if there is one, for every resample. One seed gives paired resamples."""
-    blocks = [challenge.resampled(statistics, weights) for weights in resampled_weights(included, seed)]
-    samples = {metric: np.concatenate([block[metric] for block in blocks]) for metric in blocks[0]}
-    fixed = challenge.time_metrics(timing.seconds_per_item) if timing.seconds_per_item else {}
-    scores = [
-        challenge.score(dict(zip(samples, row, strict=True)) | fixed, timing.seconds_per_item, timing.joules_per_item)
-        for row in zip(*(values.tolist() for values in samples.values()), strict=True)
-    ]
-    if None not in scores:
-        samples["score"] = np.array(scores, dtype=np.float64)
-    return samples
+    """Each metric for every resample. Runs over the same items get the same resamples, so they pair."""
+    blocks = [challenge.resampled(statistics, weights) for weights in resampled_weights(included)]
+    return {metric: np.concatenate([block[metric] for block in blocks]) for metric in blocks[0]}
 
 
-def interval(samples: Floats) -> tuple[float, float] | None:
-    """The central 95% of the resamples in which the figure is defined."""
+def intervals(
+    challenge: AnyChallenge, statistics: Statistics, timing: Timing, included: NDArray[np.bool_]
+) -> dict[str, tuple[float, float]]:
+    """The 95% interval of each metric that ranks, and of `score` with the time held fixed."""
+    items = int(included.sum())
+    if items < 2:
+        return {}
+    estimates = challenge.aggregate(statistics, included.astype(np.float64))
+    samples = bootstrap(challenge, statistics, included)
+    series = {metric: np.append(estimates[metric], values) for metric, values in samples.items()}
+    fixed = estimates | (challenge.time_metrics(timing.seconds_per_item) if timing.seconds_per_item else {})
+    costs = timing.seconds_per_item, timing.joules_per_item
+    if challenge.score(fixed, *costs) is not None:
+        rows = zip(*(values.tolist() for values in series.values()), strict=True)
+        scores = [challenge.score(fixed | dict(zip(series, row, strict=True)), *costs) for row in rows]
+        series["score"] = np.array(scores, dtype=np.float64)
+    tail = _tail(items)
+    return {name: bounds for name, row in series.items() if (bounds := _interval(row[0], row[1:], tail))}
+
+
+def _tail(items: int) -> float:
+    """The share of resamples to cut from each end: under 2.5%, since few items understate their own spread.
+
+    This is Hesterberg's expanded percentile interval.
+    """
+    deviations = critical_t(ALPHA, items - 1) * math.sqrt(items / (items - 1))
+    return math.erfc(deviations / math.sqrt(2)) / 2
+
+
+def _interval(estimate: float, samples: Floats, tail: float) -> tuple[float, float] | None:
+    """Percentiles of the resamples, corrected for their bias.
+
+    Resamples of a mAP lie to one side of the estimate, as the estimate does of the true value. Taking that
+    drift off once centres the percentiles on the estimate, and twice on the true value. The interval spans both.
+    """
     ordered = np.sort(samples[np.isfinite(samples)])
-    if not len(ordered):
+    if not len(ordered) or not math.isfinite(estimate):
         return None
-    tail = int(0.025 * len(ordered))
-    return float(ordered[tail]), float(ordered[-1 - tail])
+    cut = int(tail * len(ordered))
+    low, high = ordered[cut], ordered[-1 - cut]
+    drift = ordered.mean() - estimate
+    # A mean has no bias, and drifts only by the resampling's own noise.
+    if abs(drift) > 4 * ordered.std() / math.sqrt(len(ordered)):
+        low, high = low - max(drift, 2 * drift), high - min(drift, 2 * drift)
+        # The shift must not carry a fraction or a percentage off its scale.
+        low = max(low, 0) if ordered[0] >= 0 else low
+        high = min([high, *(top for top in (1, 100) if max(ordered[-1], estimate) <= top + 1e-6)])
+    return float(min(low, estimate)), float(max(high, estimate))
