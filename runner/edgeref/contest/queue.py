@@ -69,12 +69,13 @@ def waiting(
     limit: int | None = None,
     track: str | None = None,
     judging_id: int | None = None,
+    within: timedelta = timedelta(),
 ) -> list[Judging]:
     """The judgings that may start now, in order: none on a full disk, and only the organiser's in a pause."""
     if spare_bytes(contest) <= 0:
         return []
     query = select(Judging).where(
-        Judging.status == "queued", Judging.venue.in_(venues), Judging.not_before <= now()
+        Judging.status == "queued", Judging.venue.in_(venues), Judging.not_before <= now() + within
     )
     if track:
         query = query.where(Judging.submission.has(track=track))
