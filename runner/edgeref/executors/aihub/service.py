@@ -1,0 +1,155 @@
+"""The requests that edgeref makes of AI Hub.
+
+They go through the SDK's `public_rest_api`, which its `Client` wraps. `Client` hides what a referee needs:
+the HTTP status, who owns a job and whose fault a failure was. It also prints, and waits without a deadline.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from qai_hub import public_api_pb2 as pb
+from qai_hub import public_rest_api as api
+
+from edgeref.contract.hub_device import HubDevice
+from edgeref.errors import RefereeError, UsageError
+from edgeref.executors.aihub.account import TOKEN_REMEDY, load_account
+from edgeref.executors.aihub.calls import Caller, Refusal
+from edgeref.executors.hooks import Hooks
+from edgeref.messages import excerpt, unknown
+
+_RECENT_JOBS = 200
+
+Found = TypeVar("Found")
+
+
+class Service:
+    """One account's connection, for one device."""
+
+    def __init__(self, wanted: HubDevice, hooks: Hooks) -> None:
+        self.account = load_account()
+        self.call = Caller(self.account, hooks, wanted.outage_limit_s)
+        self._config = self.account.config
+        # This proves the token too, so a later refusal is about the thing that was asked for.
+        self.device = self._find_device(wanted)
+
+    def own_address(self) -> str:
+        """Empty where the Hub does not tell."""
+        user = self._if_visible("name the account", lambda: api.get_auth_user(self._config))
+        return self.account.quoted(user.email) if user else ""
+
+    def job(self, job_id: str) -> pb.Job | None:
+        return self._if_visible(f"show job {job_id}", lambda: api.get_job(self._config, job_id))
+
+    def model(self, model_id: str) -> pb.Model | None:
+        return self._if_visible("describe the model", lambda: api.get_model(self._config, model_id))
+
+    def dataset(self, dataset_id: str) -> pb.Dataset | None:
+        return self._if_visible("describe a data set", lambda: api.get_dataset(self._config, dataset_id))
+
+    def result(self, job_id: str) -> pb.InferenceJobResult:
+        result = self.call(f"give job {job_id}'s result", lambda: api.get_job_results(self._config, job_id))
+        return result.inference_job_result
+
+    def job_named(self, name: str) -> str | None:
+        return self.call("list the account's jobs", lambda: self._job_named(name))
+
+    def create_job(self, job: pb.CompileJob | pb.InferenceJob) -> str:
+        """The id of the job. Its name must be unique: that finds it again when an answer was lost."""
+        may_exist = False
+
+        def find_or_create() -> str:
+            nonlocal may_exist
+            if may_exist and (job_id := self._job_named(job.name)):
+                return job_id
+            may_exist = True
+            if isinstance(job, pb.CompileJob):
+                return api.create_compile_job(self._config, job, self.account.project).id
+            return api.create_inference_job(self._config, job, self.account.project).id
+
+        return self.call("start a job", find_or_create)
+
+    def upload_model(self, path: Path, model_type: "pb.ModelType.ValueType", name: str) -> str:
+        return self._upload(
+            "take the model",
+            path,
+            lambda: api.create_and_upload_model(
+                self._config,
+                str(path),
+                model_type,
+                name,
+                self.account.project,
+                is_directory=path.suffix == ".zip",
+            ),
+        )
+
+    def upload_dataset(self, path: Path, name: str) -> str:
+        return self._upload(
+            "take a data set",
+            path,
+            lambda: api.create_and_upload_dataset(self._config, path, name, project_id=self.account.project),
+        )
+
+    def download_dataset(self, dataset_id: str, path: Path, size_bytes: int) -> Path:
+        """The file that was written. The SDK may add a suffix to `path`."""
+        return self.call(
+            "send the outputs",
+            lambda: Path(api.download_dataset(self._config, dataset_id, str(path))),
+            size_bytes,
+        )
+
+    def share_compile_job(self, job: pb.CompileJob, emails: list[str]) -> list[str]:
+        """Who can see the job afterwards. No other kind of job is ever shared: it may hold hidden data."""
+        job_id, kind = job.compile_job_id, api.SharedEntityType.JOB
+        self.call("share the job", lambda: api.modify_sharing(self._config, job_id, kind, emails, []))
+        return list(
+            self.call("list who sees the job", lambda: api.get_sharing(self._config, job_id, kind)).email
+        )
+
+    def _upload(self, purpose: str, path: Path, request: Callable[[], pb.CreateUpdateResponse]) -> str:
+        response = self.call(purpose, request, path.stat().st_size)
+        # With a status, the SDK has made the entry and sent no file.
+        if response.status:
+            raise RefereeError(f"AI Hub refused to {purpose}: {self.account.quoted(response.status)}")
+        return response.id
+
+    def _if_visible(self, purpose: str, request: Callable[[], Found]) -> Found | None:
+        try:
+            return self.call(purpose, request)
+        except Refusal as refusal:
+            if refusal.is_hidden:
+                return None
+            raise
+
+    def _job_named(self, name: str) -> str | None:
+        try:
+            recent = api.get_job_summary_list(
+                self._config, limit=_RECENT_JOBS, project_id=self.account.project
+            )
+        except api.APIException as error:
+            if error.status_code in (403, 404):
+                return None
+            raise
+        summaries = (
+            s for j in recent.job_summaries for s in (j.compile_job_summary, j.inference_job_summary)
+        )
+        return next((summary.job_id for summary in summaries if summary.name == name), None)
+
+    def _find_device(self, wanted: HubDevice) -> pb.Device:
+        def matching(name: str = "", os: str = "") -> list[pb.Device]:
+            try:
+                found = self.call(
+                    "list its devices", lambda: api.get_device_list(self._config, name, os, select=bool(name))
+                )
+            except Refusal as refusal:
+                raise RefereeError(f"{refusal} Check the address and the token. {TOKEN_REMEDY}") from None
+            return list(found.devices)
+
+        if chosen := matching(wanted.name, wanted.os):
+            return chosen[0]
+        offered = matching()
+        if versions := sorted(device.os for device in offered if device.name == wanted.name):
+            raise UsageError(
+                f"AI Hub has no {wanted.name} with OS '{excerpt(wanted.os)}'. Choose from: {', '.join(versions)}."
+            )
+        raise UsageError(unknown("AI Hub device", wanted.name, {excerpt(device.name) for device in offered}))

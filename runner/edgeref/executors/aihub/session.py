@@ -1,0 +1,157 @@
+"""Starts jobs so that none is paid for twice, and waits for them."""
+
+import secrets
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from typing import TypeVar
+
+from qai_hub import public_api_pb2 as pb
+
+from edgeref.contract.hub_device import HubDevice
+from edgeref.contract.hub_run import HubJob, HubJobKind
+from edgeref.errors import InvalidSubmission, RefereeError
+from edgeref.executors.aihub.calls import RESUME_ADVICE, Refusal
+from edgeref.executors.aihub.failures import HubFault, device_failure, is_hubs_fault
+from edgeref.executors.aihub.ledgers import Ledger, key_of, upload_ledger
+from edgeref.executors.aihub.service import Service
+from edgeref.executors.hooks import Hooks
+
+_TRIES = 3
+_FIRST_POLL_S, _SLOWEST_POLL_S = 0.1, 10.0
+
+Outcome = TypeVar("Outcome")
+
+
+@dataclass(frozen=True)
+class Order:
+    """A job to have, and where its id is recorded."""
+
+    kind: HubJobKind
+    ledger: Ledger
+    step: str
+    describe: Callable[[], pb.CompileJob | pb.InferenceJob]
+    """Called only when a new job is needed, because it may upload."""
+
+
+@dataclass
+class Session:
+    """One execution's dealings with the Hub."""
+
+    target: HubDevice
+    hooks: Hooks
+    wait_limit_s: float
+    log: Callable[[str], None] = lambda line: None
+    jobs: dict[str, HubJob] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.service = Service(self.target, self.hooks)
+
+    def key(self, *parts: object) -> str:
+        """Names a ledger. Ids mean nothing to another account, so it has other ledgers."""
+        account = self.service.account
+        return key_of(account.api_url, account.token, account.project, *parts)
+
+    def shared_ledger(self, *parts: object) -> AbstractContextManager[Ledger]:
+        return upload_ledger(self.key(*parts), self.wait_limit_s, self.service.call.pause)
+
+    def note(self, kind: HubJobKind, job_id: str, *, reused: bool) -> HubJob:
+        """List a job in the execution's record and log."""
+        if job_id not in self.jobs:
+            url = self.service.account.job_url(job_id)
+            self.jobs[job_id] = HubJob(kind=kind, id=job_id, url=url, reused=reused)
+            self.log(f"{'Using' if reused else 'Started'} {kind} job {job_id}: {url}")
+        return self.jobs[job_id]
+
+    def start(self, order: Order) -> HubJob:
+        """The job that the ledger has for this step, or else a new one."""
+        job_id, name = order.ledger.get(order.step), order.ledger.get(f"{order.step} name")
+        if name and not job_id:
+            job_id = self.service.job_named(name) or ""
+            order.ledger.put(order.step, job_id)
+        if job_id and (job_id in self.jobs or self.service.job(job_id)):
+            return self.note(order.kind, job_id, reused=True)
+        job = order.describe()
+        job.name = f"edgeref {order.kind} {secrets.token_hex(6)}"
+        # The name is recorded first, so that a run killed before it learns the id can still find the job.
+        order.ledger.put(f"{order.step} name", job.name)
+        try:
+            job_id = self.service.create_job(job)
+        except Refusal as refusal:
+            # Our options and our data set could be the cause just as well, where the job has them.
+            if refusal.status != HTTPStatus.BAD_REQUEST or job.options or order.kind == "inference":
+                raise
+            raise InvalidSubmission(
+                f"AI Hub will not {order.kind} the model for {self.target.name}. It says: {refusal.reason}\n"
+                "Mend the model, and try it with `edgeref aihub` before you submit it."
+            ) from None
+        order.ledger.put(order.step, job_id)
+        return self.note(order.kind, job_id, reused=False)
+
+    def complete(self, order: Order, collect: Callable[[pb.Job], Outcome]) -> Outcome:
+        """What `collect` makes of the successful job. One that the Hub itself spoilt is started again."""
+        for _ in range(_TRIES):
+            link = self.start(order)
+            try:
+                return collect(self._succeeded(link))
+            except HubFault as fault:
+                trouble = f"AI Hub's {link.kind} job {link.url} failed through no fault of the model: {fault}"
+                self.log(trouble)
+                _forget(order)
+            except InvalidSubmission:
+                _forget(order)  # A later version of the Hub's compiler may accept the model.
+                raise
+        raise RefereeError(f"{trouble}\nThat was the last of {_TRIES} tries. {RESUME_ADVICE}")
+
+    def wait(self, link: HubJob) -> pb.Job:
+        """The job once it is done or has failed."""
+        deadline = time.monotonic() + self.wait_limit_s
+        poll_s = _FIRST_POLL_S
+        while True:
+            job = self.service.job(link.id)
+            if job is None:
+                raise RefereeError(f"AI Hub no longer shows the {link.kind} job {link.url}. {RESUME_ADVICE}")
+            state = _details(job).job_state
+            if state in (pb.JOB_STATE_DONE, pb.JOB_STATE_FAILED):
+                return job
+            if time.monotonic() >= deadline:
+                queued = state in (pb.JOB_STATE_CREATED, pb.JOB_STATE_PROVISIONING_DEVICE)
+                raise RefereeError(
+                    f"AI Hub's {link.kind} job {link.url} was still {'queued' if queued else 'running'} after "
+                    f"{self.wait_limit_s:,g} s, the time limit. {RESUME_ADVICE}"
+                )
+            self.service.call.pause(min(poll_s, max(0.0, deadline - time.monotonic())))
+            poll_s = min(poll_s * 1.5, _SLOWEST_POLL_S)
+
+    def failure_reason(self, job: pb.Job) -> str | None:
+        """None for a job that succeeded."""
+        details = _details(job)
+        if details.job_state == pb.JOB_STATE_DONE:
+            return None
+        return self.service.account.quoted(details.failure_reason or "(it gave no reason)")
+
+    def _succeeded(self, link: HubJob) -> pb.Job:
+        job = self.wait(link)
+        reason = self.failure_reason(job)
+        if reason is None:
+            return job
+        if is_hubs_fault(job, reason):
+            raise HubFault(reason)
+        if link.kind == "compile":
+            raise InvalidSubmission(
+                f"The model does not compile for {self.target.name}. AI Hub says: {reason}\nMend the model, "
+                f"and compile it with `edgeref aihub` before you submit it. The job is {link.url}"
+            )
+        raise device_failure(job, reason, link.url)
+
+
+def _details(job: pb.Job) -> pb.CompileJob | pb.InferenceJob:
+    return job.compile_job if job.HasField("compile_job") else job.inference_job
+
+
+def _forget(order: Order) -> None:
+    order.ledger.put(f"{order.step} name", "")
+    order.ledger.put(order.step, "")
