@@ -40,7 +40,7 @@ def test_intervals_of_a_share_cover_it():
 
 
 def test_intervals_of_the_tubes_map_cover_it():
-    assert 0.9 <= coverage("road-agents", tube_videos, 20, 200) <= 0.99
+    assert 0.91 <= coverage("road-agents", tube_videos, 40, 300) <= 0.99
 
 
 def test_intervals_of_the_activities_map_cover_it():
