@@ -6,6 +6,20 @@ from pydantic import Field, PositiveFloat
 
 from edgeref.challenges.settings import Settings, Size
 
+METRICS = (
+    "f_score",
+    "iou",
+    "chamfer",
+    "mae",
+    "rmse",
+    "rmse_log",
+    "abs_rel",
+    "sq_rel",
+    "delta1",
+    "delta2",
+    "delta3",
+)
+
 
 class DepthSettings(Settings):
     geometry: Literal["published", "corrected"] = Field(
