@@ -4,8 +4,11 @@ from pathlib import Path
 
 import pytest
 
-# Tests never pull an image.
+# Tests never pull an image, and never reach AI Hub with a developer's own token.
 os.environ["EDGEREF_IMAGE_BASE"] = "debian"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["QAIHUB_CLIENT_INI"] = "/nonexistent/client.ini"
+os.environ.pop("EDGEREF_AIHUB_TOKEN", None)
 
 
 def skip_or_fail(reason):

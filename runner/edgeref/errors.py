@@ -1,10 +1,14 @@
 """Every error that edgeref raises on purpose. Each message gives a cause and a remedy."""
 
+import errno
 import importlib.util
+import os
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import ClassVar
 
+from edgeref.messages import excerpt
 from edgeref.verdicts import Verdict
 
 
@@ -59,6 +63,20 @@ def blame(fault: type[EdgerefError], prefix: str = "") -> Iterator[None]:
         yield
     except FormatError as error:
         raise fault(f"{prefix}{error}") from None
+
+
+def as_ruling(error: Exception) -> Ruling:
+    """Whatever we did not expect is our fault, and never the contestant's."""
+    if isinstance(error, Ruling):
+        return error
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return RefereeError("A disk of the referee's is full. Make room, or set TMPDIR to another disk.")
+    if os.environ.get("EDGEREF_DEBUG"):
+        traceback.print_exception(error)
+    return RefereeError(
+        f"edgeref failed unexpectedly ({type(error).__name__}: {excerpt(error, 300)}). Run it again with "
+        "EDGEREF_DEBUG=1 for the details, and report them."
+    )
 
 
 def require_extra(extra: str, *modules: str) -> None:

@@ -110,7 +110,7 @@ class Challenge(ABC, Generic[SettingsT, TruthT]):
     def load_truth(self, data: DataPaths) -> TruthT:
         """List the items. Checks that need every file decoded belong in `check_truth`."""
 
-    def check_truth(self, truth: TruthT) -> None:  # noqa: B027 - optional
+    def check_truth(self, truth: TruthT) -> None:
         """Find what `load_truth` did not. No submission starts before this has returned."""
 
     @abstractmethod
@@ -159,7 +159,9 @@ class Challenge(ABC, Generic[SettingsT, TruthT]):
         """Metrics that follow from the time alone."""
         return {}
 
-    def score(self, metrics: Metrics, seconds_per_item: float | None, joules_per_item: float | None) -> float | None:
+    def score(
+        self, metrics: Metrics, seconds_per_item: float | None, joules_per_item: float | None
+    ) -> float | None:
         """The number that ranks, where more is better. None where something that it needs is unknown."""
         weights = self.settings.weights or {self.accuracy_metric: 1.0}
         if not weights.keys() <= metrics.keys():

@@ -55,7 +55,9 @@ def output_files(
         if others:
             problems.append(f"These are not outputs of that kind: {first_few(others)}.")
     if extra := sorted(found.keys() - set(stems)):
-        problems.append(f"No input is called {first_few(found[stem] for stem in extra)}. Remove or rename it.")
+        problems.append(
+            f"No input is called {first_few(found[stem] for stem in extra)}. Remove or rename it."
+        )
     if problems:
         raise InvalidOutput(" ".join(problems))
     if others:

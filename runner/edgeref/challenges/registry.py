@@ -49,6 +49,18 @@ def configure(base_name: str, name: str, settings: Mapping[str, Any]) -> AnyChal
     return challenge_type(validated, name, base_name)
 
 
+def summary(challenge: AnyChallenge) -> dict[str, Any]:
+    return {
+        "name": challenge.name,
+        "title": challenge.title,
+        "accuracy_metric": challenge.accuracy_metric,
+        "metrics": list(challenge.metric_names),
+        "contest_device": challenge.contest_device,
+        "takes_models": challenge.tensors() is not None,
+        "settings": challenge.settings.model_dump(mode="json"),
+    }
+
+
 def _installed() -> dict[str, EntryPoint]:
     return {entry.name: entry for entry in entry_points(group="edgeref.challenges")}
 
@@ -60,7 +72,9 @@ def _challenge_type(name: str) -> type[AnyChallenge]:
     try:
         loaded = installed[name].load()
     except (ImportError, AttributeError) as error:
-        raise UsageError(f"The challenge '{name}' cannot be loaded ({error}). Reinstall its package.") from None
+        raise UsageError(
+            f"The challenge '{name}' cannot be loaded ({error}). Reinstall its package."
+        ) from None
     if not (isinstance(loaded, type) and issubclass(loaded, Challenge)):
         raise UsageError(f"The entry point '{name}' must name a subclass of edgeref.challenges.Challenge.")
     version = getattr(loaded, "api_version", None)

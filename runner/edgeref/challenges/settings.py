@@ -41,7 +41,9 @@ Side = Annotated[int, Field(ge=1, le=8192)]
 Size = Annotated[tuple[Side, Side], BeforeValidator(_split_size)]
 """Width and height, also written as `512x512`."""
 
-Names = Annotated[tuple[str, ...], Field(min_length=1), BeforeValidator(_split_commas), AfterValidator(_all_different)]
+Names = Annotated[
+    tuple[str, ...], Field(min_length=1), BeforeValidator(_split_commas), AfterValidator(_all_different)
+]
 """A list of different names, also written as `a,b,c`."""
 
 Weights = Annotated[dict[str, float], Field(min_length=1), BeforeValidator(_split_pairs)]
@@ -69,7 +71,9 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
     for assignment in assignments:
         key, equals, value = assignment.partition("=")
         if not equals or not key.strip():
-            raise UsageError(f"--set needs KEY=VALUE, and got '{assignment}'. For example: --set min_dice=0.6")
+            raise UsageError(
+                f"--set needs KEY=VALUE, and got '{assignment}'. For example: --set min_dice=0.6"
+            )
         parsed[key.strip()] = value.strip()
     return parsed
 

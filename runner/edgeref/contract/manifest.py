@@ -1,11 +1,10 @@
 """submission.json."""
 
-from pathlib import PurePosixPath
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
-from edgeref.contract.model_options import ModelOptions
+from edgeref.contract.model_options import ModelOptions, RelativePath
 
 MANIFEST_NAME = "submission.json"
 
@@ -18,17 +17,7 @@ _KINDS: dict[str, Kind] = {
 }
 
 
-def _inside_the_submission(name: str) -> str:
-    path = PurePosixPath(name.replace("\\", "/"))
-    if path.is_absolute() or ".." in path.parts:
-        raise ValueError("must be a relative path that stays inside the submission.")
-    return str(path)
-
-
 Argument = Annotated[str, Field(max_length=4096, pattern=r"^[^\x00]*$")]
-RelativePath = Annotated[
-    str, Field(min_length=1, max_length=255, pattern=r"^[^\x00]*$"), AfterValidator(_inside_the_submission)
-]
 
 
 class Manifest(ModelOptions):

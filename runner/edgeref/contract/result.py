@@ -62,7 +62,10 @@ class SubmissionSource(Source):
 
 
 class DataSource(Source):
+    """`digest` covers the truth and the inputs that were used."""
+
     truth: Text | None = Field(None, description="The truth's own path.")
+    truth_digest: str | None = None
     inputs: Text | None = Field(None, description="The inputs' own path.")
 
 

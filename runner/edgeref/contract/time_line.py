@@ -17,7 +17,9 @@ def _word(alternatives: str) -> re.Pattern[str]:
 
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-_NAMES_A_TIME = _word(r"(?<!onnx )runtime|(?:wall|total|inference|elapsed)?time|elapsed|latency|duration|took")
+_NAMES_A_TIME = _word(
+    r"(?<!onnx )runtime|(?:wall|total|inference|elapsed)?time|elapsed|latency|duration|took"
+)
 _NO_TOTAL = re.compile(
     _word("mean|average|avg|median|per|each").pattern + r"|/\s*(?:im|it|frame|sample|batch|clip|video)",
     re.IGNORECASE,
@@ -28,10 +30,10 @@ _OTHER_UNITS = _word("[uµμn]s|[uµμn]secs?|(?:micro|nano)-?seconds?|mins?|min
 _FILLER = _word("total|overall|elapsed|for|on|in|to|with|using")
 # Takes in 1,234.5 and 0:06.5 whole, so that a part of them is never read as the time.
 _NUMERAL = re.compile(
-    r"(?:[-+−]|(?<![\w.]))(?:\.?[0-9]+(?:[.,:][0-9]+)*(?:e[-+]?[0-9]+)?|(?:nan|inf|infinity)(?![^\W_]))",
+    r"(?:[-+\u2212]|(?<![\w.]))(?:\.?[0-9]+(?:[.,:][0-9]+)*(?:e[-+]?[0-9]+)?|(?:nan|inf|infinity)(?![^\W_]))",
     re.IGNORECASE,
 )
-_DECIMAL = re.compile(r"[-+−]?[0-9]*\.[0-9]+(?:e[-+]?[0-9]+)?", re.IGNORECASE)
+_DECIMAL = re.compile(r"[-+\u2212]?[0-9]*\.[0-9]+(?:e[-+]?[0-9]+)?", re.IGNORECASE)
 _NEXT_WORD = re.compile(r"\s*([^\W\d_]+|%)")
 
 
@@ -46,7 +48,7 @@ def read_reported_time(stdout: bytes, wall_s: float | None) -> ReportedTime:
     line, numeral = _find(stdout.decode("utf-8", "replace"))
     quoted = f"The time was read from '{excerpt(line)}'"
     try:
-        value = float(numeral.group().replace("−", "-"))
+        value = float(numeral.group().replace("\N{MINUS SIGN}", "-"))
     except ValueError:
         raise InvalidTiming(
             f"{quoted}, but '{excerpt(numeral.group())}' is no plain number. Print seconds with a decimal "

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from edgeref.errors import Cancelled
@@ -14,6 +15,8 @@ class Hooks:
     ready: Callable[[], object] = lambda: None
     """Called when all is set up and before the submission starts. It may wait, or raise to stop the job."""
     cancel: threading.Event = field(default_factory=threading.Event)
+    run_scope: ExitStack | None = None
+    """Closed when the whole run has been judged, and shown the error if it was not."""
 
     def raise_if_cancelled(self) -> None:
         if self.cancel.is_set():

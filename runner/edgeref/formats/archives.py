@@ -88,7 +88,9 @@ def _check_index_size(path: Path, limits: SizeLimits) -> None:
             limits.check(path.name, max(entries, index_bytes // _INDEX_BYTES_PER_ENTRY), 0)
 
 
-def _files(members: list[zipfile.ZipInfo], archive_name: str, archive_bytes: int) -> dict[str, zipfile.ZipInfo]:
+def _files(
+    members: list[zipfile.ZipInfo], archive_name: str, archive_bytes: int
+) -> dict[str, zipfile.ZipInfo]:
     files: dict[str, zipfile.ZipInfo] = {}
     folders: set[str] = set()
     for member in members:

@@ -35,7 +35,9 @@ def entries(folder: Path | str) -> list[os.DirEntry[str]]:
         raise FormatError(f"Cannot list {excerpt(folder, 300)}: {error.strerror}. Check the path.") from None
 
 
-def walk(folder: Path | str, *, follow_links: bool, _prefix: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
+def walk(
+    folder: Path | str, *, follow_links: bool, _prefix: str = ""
+) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """Every entry below `folder` but junk and folders themselves, sorted, with its relative name."""
     if _prefix.count("/") > MAX_DEPTH:
         raise FormatError(

@@ -90,7 +90,9 @@ class Segmentation(Challenge[SegmentationSettings, LabelFolder]):
             }
         return {"class": rows}
 
-    def score(self, metrics: Metrics, seconds_per_item: float | None, joules_per_item: float | None) -> float | None:
+    def score(
+        self, metrics: Metrics, seconds_per_item: float | None, joules_per_item: float | None
+    ) -> float | None:
         """Dice over seconds an image, or over joules an image."""
         accuracy = super().score(metrics, seconds_per_item, joules_per_item)
         cost = joules_per_item if self.settings.cost == "energy" else seconds_per_item

@@ -60,12 +60,14 @@ def draw_scene(
 def draw_labels(random: np.random.Generator, classes: int, size: tuple[int, int]) -> NDArray[np.uint8]:
     canvas = Image.new("L", size)
     pen = ImageDraw.Draw(canvas)
-    chosen = random.choice(np.arange(1, classes), min(classes - 1, random.integers(3, 6)), replace=False)
+    chosen = random.choice(np.arange(1, classes), min(classes - 1, int(random.integers(3, 6))), replace=False)
     for class_id in sorted(chosen.tolist(), key=lambda class_id: _LAYERS.index(_look(class_id)[2])):
         shape = _look(class_id)[2]
         for _ in range(random.integers(2, 5) if shape in ("block", "dot") else 1):
             if shape in ("band", "crack"):
-                path = np.stack([np.linspace(-0.1, 1.1, 9), random.random() + random.normal(0, 0.06, 9).cumsum()])
+                path = np.stack(
+                    [np.linspace(-0.1, 1.1, 9), random.random() + random.normal(0, 0.06, 9).cumsum()]
+                )
                 points = (path[:: random.choice([1, -1])].T.clip(-0.1, 1.1) * size).ravel().tolist()
                 width = max(1, round(min(size) * (0.09 if shape == "band" else 0.02)))
                 pen.line(points, fill=class_id, width=width, joint="curve")

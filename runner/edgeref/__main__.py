@@ -1,0 +1,3 @@
+from edgeref.cli.main import main
+
+main()

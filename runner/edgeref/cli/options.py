@@ -1,0 +1,52 @@
+"""Options and arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def _challenge_names() -> list[str]:
+    from edgeref.challenges.registry import challenge_names
+
+    return challenge_names()
+
+
+def _device_names() -> list[str]:
+    from edgeref.devices.profiles import device_names
+
+    return list(device_names())
+
+
+_CHALLENGE_HELP = "A name from `edgeref challenges`, or a TOML file that extends one."
+
+ChallengeOption = Annotated[
+    str,
+    typer.Option(
+        "--challenge", "-c", help=_CHALLENGE_HELP, autocompletion=_challenge_names, show_default=False
+    ),
+]
+ChallengeArgument = Annotated[str, typer.Argument(help=_CHALLENGE_HELP, autocompletion=_challenge_names)]
+SubmissionArgument = Annotated[
+    Path, typer.Argument(help="A folder, zip, .pyz, model file or predictions file.", show_default=False)
+]
+DeviceOption = Annotated[
+    str,
+    typer.Option(
+        "--device", "-d", help="A name from `edgeref devices`, or a profile.", autocompletion=_device_names
+    ),
+]
+ExecutorOption = Annotated[
+    str | None,
+    typer.Option(
+        "--executor", metavar="docker|process", help="`process` has no sandbox: for trusted code only."
+    ),
+]
+SetOption = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting of the challenge.")
+]
+OutOption = Annotated[
+    Path | None,
+    typer.Option("--out", metavar="DIR", help="Keep the result, outputs and logs in this folder."),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]

@@ -1,0 +1,106 @@
+"""One container from creation to removal, with its streams."""
+
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import datetime
+from typing import Any
+
+from docker.errors import APIError, DockerException
+from docker.utils.socket import STDOUT, SocketError, frames_iter
+from requests import RequestException
+
+from edgeref.devices.engine import Engine
+from edgeref.errors import RefereeError
+from edgeref.executors.docker.leftovers import remove
+from edgeref.executors.docker.settings import require_limits_kept
+from edgeref.executors.logs import Logs
+from edgeref.interrupts import uninterrupted
+
+_END_TIMEOUT_S = 120
+_LOG_DRAIN_S = 10
+_LATE_OOM_FLAG_S = 0.5
+_KILLED = 137
+
+
+class Container:
+    def __init__(self, engine: Engine, container_id: str, logs: Logs) -> None:
+        self.id = container_id
+        self.ended = threading.Event()
+        self._engine = engine
+        self._logs = logs
+        self._noticed_end_at = 0.0
+        streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
+        self._streams = engine.api.attach_socket(container_id, params=streams)
+        self._socket: Any = getattr(self._streams, "_sock", self._streams)
+        self._pump = threading.Thread(target=self._pump_logs, daemon=True)
+        self._pump.start()
+
+    def start(self) -> None:
+        self._engine.api.start(self.id)
+        threading.Thread(target=self._await_exit, daemon=True).start()
+
+    def release(self) -> None:
+        """Tell the supervisor to start the submission."""
+        self._socket.sendall(b"g")
+
+    def kill(self) -> None:
+        with suppress(APIError):  # it has just ended
+            self._engine.api.kill(self.id)
+
+    def state(self) -> dict[str, Any]:
+        state: dict[str, Any] = self._engine.api.inspect_container(self.id)["State"]
+        return state
+
+    def final_state(self) -> dict[str, Any]:
+        self.ended.wait(_END_TIMEOUT_S)
+        state = self.state()
+        if state["Running"]:
+            raise RefereeError("Docker lost track of the container, or cannot stop it. Restart the engine.")
+        if state["ExitCode"] == _KILLED and self._engine.info.get("CgroupVersion") == "2":
+            time.sleep(_LATE_OOM_FLAG_S)  # https://github.com/moby/moby/issues/41929
+            state = self.state()
+        self._pump.join(_LOG_DRAIN_S)
+        return state
+
+    def ended_at(self, state: dict[str, Any], started_at: float) -> float:
+        """On `time.monotonic`. The engine's own stamp is closer than our notice, where it shares our clock."""
+        finished = datetime.fromisoformat(state["FinishedAt"]).timestamp()
+        stamped = finished - time.time() + time.monotonic()
+        is_plausible = self._engine.is_local and started_at < stamped < self._noticed_end_at
+        return stamped if is_plausible else self._noticed_end_at
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+        self._pump.join(_LOG_DRAIN_S)
+        self._streams.close()
+        self._socket.close()
+
+    def _pump_logs(self) -> None:
+        with suppress(OSError, SocketError, ValueError):
+            for stream, chunk in frames_iter(self._streams, tty=False):
+                (self._logs.add_stdout if stream == STDOUT else self._logs.stderr.add)(chunk)
+
+    def _await_exit(self) -> None:
+        # `final_state` reports an engine that has failed.
+        with suppress(DockerException, RequestException):
+            self._engine.api.wait(self.id, timeout=None)
+        self._noticed_end_at = time.monotonic()
+        self.ended.set()
+
+
+@contextmanager
+def created(engine: Engine, configuration: dict[str, Any], logs: Logs) -> Iterator[Container]:
+    """The container is gone when the block ends, however it ends. Creating never pulls."""
+    with ExitStack() as cleanup:
+        with uninterrupted():
+            container_id = engine.api.create_container_from_config(configuration)["Id"]
+            cleanup.callback(uninterrupted()(remove), engine, container_id)
+        kept = engine.api.inspect_container(container_id)["HostConfig"]
+        require_limits_kept(engine, configuration["HostConfig"], kept)
+        container = Container(engine, container_id, logs)
+        cleanup.callback(container.close)
+        yield container

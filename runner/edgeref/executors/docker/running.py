@@ -1,0 +1,127 @@
+"""Runs one job in a container."""
+
+import os
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from docker.errors import APIError
+
+from edgeref.contract.execution import Environment, Execution
+from edgeref.contract.job import Job
+from edgeref.devices import sensors
+from edgeref.devices.engine import connect
+from edgeref.devices.images import image_for
+from edgeref.devices.options import require_host
+from edgeref.errors import InvalidSubmission
+from edgeref.executors.docker.container import Container, created
+from edgeref.executors.docker.leftovers import clear_abandoned_containers, watchdog
+from edgeref.executors.docker.settings import OUTPUT, Sandbox
+from edgeref.executors.first_opening import watch_inputs
+from edgeref.executors.hooks import Hooks
+from edgeref.executors.launch import Launch
+from edgeref.executors.logs import Logs
+from edgeref.executors.output_area import DiskArea, MemoryArea, OutputArea
+from edgeref.executors.supervision import Ending, await_supervisor, conclude, follow
+from edgeref.messages import excerpt
+from edgeref.workspace import workspace
+
+# A tmpfs counts as the container's memory, so large outputs go to the disk.
+_MEMORY_SHARE_FOR_OUTPUTS = 0.25
+
+
+class _OutOfReach(Exception):
+    """The host cannot open the container's tmpfs, as when edgeref itself runs in a container."""
+
+
+def run_in_container(job: Job, launch: Launch, folder: Path, hooks: Hooks) -> Execution:
+    require_host(job.device)
+    with connect() as engine, workspace() as work:
+        clear_abandoned_containers(engine)
+        image = image_for(engine, job, launch.submission, hooks.progress)
+        on_disk = Sandbox(engine, image, job, launch, work, output_in_memory=False)
+        fits = job.limits.output_mb <= job.limits.memory_mb * _MEMORY_SHARE_FOR_OUTPUTS
+        if fits and engine.is_local and on_disk.is_supervised:
+            try:
+                return _run(replace(on_disk, output_in_memory=True), folder, hooks)
+            except _OutOfReach:
+                pass
+        return _run(on_disk, folder, hooks)
+
+
+def _run(sandbox: Sandbox, folder: Path, hooks: Hooks) -> Execution:
+    job, engine = sandbox.job, sandbox.engine
+    logs = Logs(job.limits.log_kb, supervised=sandbox.is_supervised)
+    with ExitStack() as cleanup:
+        disk = None if sandbox.output_in_memory else DiskArea(sandbox.output_on_disk, job.limits)
+        if disk:
+            cleanup.callback(disk.close)
+        with (
+            watch_inputs(sandbox.launch.inputs, possible=engine.is_local) as opening,
+            created(engine, sandbox.configuration(), logs) as container,
+        ):
+            if sandbox.is_supervised:
+                container.start()
+                await_supervisor(logs, container.ended, hooks)
+            else:
+                cleanup.enter_context(watchdog(container.id))
+            area: OutputArea = disk or _open_tmpfs(sandbox, container, cleanup)
+            hooks.ready()
+            with sensors.watch(job.device, container.id) as watch:
+                started_at = _begin(sandbox, container)
+                if disk and engine.is_local:
+                    disk.process = container.state()["Pid"]
+                breach = follow(job, started_at, container.ended, area, container.kill, hooks)
+            state = container.final_state()
+        ended_at = container.ended_at(state, started_at)
+        ending = Ending(started_at, ended_at, state["ExitCode"], breach, state["OOMKilled"])
+        execution = conclude(job, _environment(sandbox), ending, opening, logs, area, folder)
+    readings = {"sensors": watch.readings, "energy_j": watch.energy_j, "warnings": watch.warnings}
+    return execution.model_copy(update=readings)
+
+
+def _begin(sandbox: Sandbox, container: Container) -> float:
+    started_at = time.monotonic()
+    if sandbox.is_supervised:
+        container.release()
+        return started_at
+    try:
+        container.start()
+    except APIError as error:
+        if not error.is_client_error():
+            raise
+        raise InvalidSubmission(
+            f"The submission's image cannot start its command: {excerpt(error.explanation, 300)}. Try it with "
+            "`docker run`."
+        ) from None
+    return started_at
+
+
+def _open_tmpfs(sandbox: Sandbox, container: Container, cleanup: ExitStack) -> MemoryArea:
+    process = f"/proc/{container.state()['Pid']}"
+    try:
+        # In another namespace of process ids, that number would be a stranger's.
+        if container.id not in Path(process, "cgroup").read_text():
+            raise _OutOfReach
+        descriptor = os.open(f"{process}/root{OUTPUT}", os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    except OSError:
+        raise _OutOfReach from None
+    area = MemoryArea(descriptor, sandbox.job.limits)
+    cleanup.callback(area.close)
+    return area
+
+
+def _environment(sandbox: Sandbox) -> Environment:
+    device, info = sandbox.job.device, sandbox.engine.info
+    return Environment(
+        device=device.name,
+        executor="docker",
+        image=sandbox.image.id,
+        emulated=sandbox.image.emulated,
+        isolated=True,
+        architecture=sandbox.image.architecture,
+        engine=f"Docker {info.get('ServerVersion')}",
+        cores=min(device.cores or info["NCPU"], info["NCPU"]),
+        swap_mb=device.swap_mb,
+    )

@@ -1,0 +1,131 @@
+"""What the container is given, and the check that the engine kept every limit."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from docker.types import Healthcheck, LogConfig, Mount, Ulimit
+
+from edgeref.contract.job import Job
+from edgeref.devices.engine import Engine
+from edgeref.devices.images import Image
+from edgeref.devices.options import container_options
+from edgeref.errors import RefereeError
+from edgeref.executors.docker.leftovers import owner_labels
+from edgeref.executors.launch import Launch
+from edgeref.executors.output_area import MemoryArea
+from edgeref.executors.supervision import BASE_ENVIRONMENT, supervised
+from edgeref.formats.text import MB
+
+OUTPUT = "/output"
+_HOME = "/home/contestant"
+_NOBODY = 65534
+
+_PI_REMEDY = (
+    "On a Raspberry Pi, append cgroup_enable=memory to the line in /boot/firmware/cmdline.txt and reboot. "
+    "Elsewhere, enable the memory controller of cgroups."
+)
+_DROPPED = {
+    "Memory": f"the memory limit. {_PI_REMEDY}",
+    "MemorySwap": "the swap limit. Boot the kernel with swapaccount=1, or turn swap off with `swapoff -a`.",
+    "PidsLimit": "the limit on processes. Enable the pids controller of cgroups.",
+    "CpusetCpus": "the limit on cores. Enable the cpuset controller of cgroups, or delegate it to Docker.",
+}
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    """One container, before it exists."""
+
+    engine: Engine
+    image: Image
+    job: Job
+    launch: Launch
+    work: Path
+    """The owner's workspace, whose lock tells whether the owner is alive."""
+    output_in_memory: bool
+
+    @property
+    def is_supervised(self) -> bool:
+        return self.job.manifest.image is None and self.image.python is not None
+
+    @property
+    def output_on_disk(self) -> Path:
+        return self.work / "output"
+
+    def configuration(self) -> dict[str, Any]:
+        device_options, device_environment = container_options(self.engine, self.job.device)
+        command = self.launch.arguments({name: f"/{name}" for name in self.launch.read_only}, OUTPUT)
+        if self.is_supervised and self.image.python:
+            command = supervised(self.image.python, self.job, command)
+        environment = BASE_ENVIRONMENT | {"HOME": _HOME, "USER": "contestant"} | device_environment
+        return self.engine.api.create_container_config(
+            self.image.id,
+            # An entry point of our own also drops the image's default command.
+            entrypoint=command[:1],
+            command=command[1:],
+            healthcheck=Healthcheck(test=["NONE"]),
+            stop_signal="SIGKILL",
+            hostname="edgeref",
+            user="{}:{}".format(*self._user()),
+            working_dir="/submission",
+            environment=environment | dict(self.launch.environment),
+            stdin_open=self.is_supervised,
+            labels=owner_labels(self.work),
+            host_config=self.engine.api.create_host_config(**self._host_options() | device_options),
+        )
+
+    def _user(self) -> tuple[int, int]:
+        """The caller, who can then read and remove what is written. A rootless engine maps 0 to the caller."""
+        if self.engine.is_rootless:
+            return 0, 0
+        return (os.getuid(), os.getgid() or _NOBODY) if os.getuid() else (_NOBODY, _NOBODY)
+
+    def _host_options(self) -> dict[str, Any]:
+        limits = self.job.limits
+        owned = "rw,exec,nosuid,nodev,uid={},gid={}".format(*self._user())
+        scratch = f"{owned},size={limits.scratch_mb}m"
+        tmpfs = {"/tmp": f"{scratch},mode=1777", _HOME: f"{scratch},mode=700"}
+        folders = self.launch.read_only.items()
+        mounts = [Mount(f"/{name}", str(folder), type="bind", read_only=True) for name, folder in folders]
+        ulimits = [Ulimit(name="core", soft=0, hard=0)]
+        if self.output_in_memory:
+            tmpfs[OUTPUT] = "{},mode=755,size={},nr_inodes={}".format(owned, *MemoryArea.capacity(limits))
+        else:
+            mounts.append(Mount(OUTPUT, str(self.output_on_disk), type="bind"))
+            largest_file = (max(limits.output_mb, limits.scratch_mb) + 1) * MB
+            ulimits.append(Ulimit(name="fsize", soft=largest_file, hard=largest_file))
+        return {
+            "network_mode": "none",
+            "ipc_mode": "private",
+            "read_only": True,
+            "cap_drop": ["ALL"],
+            "security_opt": ["no-new-privileges"],
+            "init": not self.is_supervised,
+            "mem_limit": limits.memory_mb * MB,
+            "memswap_limit": (limits.memory_mb + self.job.device.swap_mb) * MB,
+            "pids_limit": limits.processes,
+            "shm_size": limits.scratch_mb * MB,
+            "tmpfs": tmpfs,
+            "mounts": mounts,
+            "ulimits": ulimits,
+            "log_config": LogConfig(type="none"),
+        }
+
+
+def require_limits_kept(engine: Engine, asked: dict[str, Any], kept: dict[str, Any]) -> None:
+    """Compare two `HostConfig`s. An engine drops what its kernel lacks, and says so only in a warning."""
+    if engine.info.get("CgroupDriver") == "none":
+        raise RefereeError(
+            "This Docker engine has no cgroups, so it would ignore every limit. A rootless engine needs "
+            "cgroup v2 and systemd."
+        )
+    for key, problem in _DROPPED.items():
+        if asked.get(key) and kept.get(key) != asked[key] and (key != "MemorySwap" or _may_swap(engine)):
+            raise RefereeError(f"Nothing was run, because Docker dropped {problem}")
+
+
+def _may_swap(engine: Engine) -> bool:
+    swaps = Path("/proc/swaps")
+    return not (engine.is_local and swaps.exists() and len(swaps.read_text().splitlines()) <= 1)

@@ -1,0 +1,80 @@
+"""A result in a few lines."""
+
+import shlex
+import textwrap
+from pathlib import Path
+
+from typer import style
+
+from edgeref.contract.result import Result
+from edgeref.messages import counted, printable
+from edgeref.verdicts import Verdict
+
+_COLOURS = {Verdict.ACCEPTED: "green", Verdict.DISQUALIFIED: "yellow", Verdict.REFEREE_ERROR: "magenta"}
+_LABEL_WIDTH, _WIDTH = 10, 100
+
+
+def render(result: Result, out: Path | None = None) -> str:
+    """Text with colours, which `typer.echo` drops outside a terminal."""
+    verdict = style(result.verdict.value, fg=_COLOURS.get(result.verdict, "red"), bold=True)
+    rows = [*_accuracy_rows(result), *_time_rows(result), *_place_rows(result, out)]
+    width = max([_LABEL_WIDTH, *(len(label) + 2 for label, _ in rows)])
+    lines = [f"{verdict}: {printable(result.message)}"]
+    for label, text in rows:
+        wrapped = textwrap.wrap(
+            printable(text), _WIDTH - width, break_long_words=False, break_on_hyphens=False
+        )
+        lines.append(f"  {printable(label):<{width}}" + f"\n  {'':<{width}}".join(wrapped))
+    lines += [f"{style('warning', fg='yellow')}: {printable(warning)}" for warning in result.warnings]
+    return "\n".join(lines)
+
+
+def _accuracy_rows(result: Result) -> list[tuple[str, str]]:
+    def figure(name: str, value: float) -> str:
+        interval = result.intervals.get(name)
+        bar = next((bar for bar in result.bars if bar.setting == f"min_{name}"), None)
+        notes = [f"95% interval {interval[0]:.4g} to {interval[1]:.4g}"] if interval else []
+        notes += [f"bar {bar.limit:.4g}"] if bar else []
+        return f"{value:.4g}" + (f" ({'; '.join(notes)})" if notes else "")
+
+    rows = [] if result.score is None else [("score", figure("score", result.score))]
+    metrics = list(result.metrics.items())
+    shown = [(name, value) for name, value in metrics if name in result.intervals][:3] or metrics[:1]
+    rows += [(name, figure(name, value)) for name, value in shown]
+    if others := [f"{name}={value:.4g}" for name, value in metrics if (name, value) not in shown]:
+        rows.append(("also", ", ".join(others)))
+    if metrics and result.score is None and result.timing.seconds_per_item is None and not result.executions:
+        rows.append(("score", "none without a time"))
+    return rows
+
+
+def _time_rows(result: Result) -> list[tuple[str, str]]:
+    timing, rows = result.timing, []
+    if timing.seconds_per_item is not None:
+        rows.append(("time", f"{timing.seconds_per_item * 1000:.4g} ms an item, on the {timing.clock} clock"))
+    totals = {"reported": timing.reported_s, "measured": timing.measured_s, "wall": timing.wall_s}
+    if timing.wall_s is not None:
+        clocks = ", ".join(
+            f"{name} {seconds:.3g} s" for name, seconds in totals.items() if seconds is not None
+        )
+        share = f"; {timing.reported_share:.0%} of measured was reported" if timing.reported_share else ""
+        rows.append(("clocks", clocks + share))
+    if spread := timing.spread:
+        same = {True: "; outputs identical", False: "; outputs differed", None: ""}[result.outputs_identical]
+        rows.append(("spread", f"{spread.min_s:.3g} to {spread.max_s:.3g} s over {spread.runs} runs{same}"))
+    if model := next((execution.model for execution in result.executions if execution.model), None):
+        latencies = f"median {model.median_ms:.3g}, p90 {model.p90_ms:.3g}, p99 {model.p99_ms:.3g} ms"
+        rows.append(("model", f"{latencies} on {model.backend}"))
+    if timing.joules_per_item is not None:
+        rows.append(("energy", f"{timing.joules_per_item:.4g} J an item"))
+    return rows
+
+
+def _place_rows(result: Result, out: Path | None) -> list[tuple[str, str]]:
+    where, rows = result.environment, []
+    if result.items is not None:
+        ran = f" on {where.device} ({where.executor})" if result.executions else ""
+        rows.append(("judged", f"{counted(result.items, 'item')} of {result.challenge}{ran}"))
+    if out:
+        rows.append(("kept", f"see it with: edgeref report {shlex.quote(str(out))}"))
+    return rows

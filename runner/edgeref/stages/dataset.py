@@ -1,0 +1,72 @@
+"""A challenge's data, as the referee sees it."""
+
+import hashlib
+import threading
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from edgeref.challenges.base import DataPaths
+from edgeref.challenges.registry import AnyChallenge
+from edgeref.contract.result import DataSource
+from edgeref.errors import UsageError, blame
+from edgeref.formats.folders import digest
+
+
+@dataclass
+class Dataset:
+    challenge: AnyChallenge
+    path: Path
+    paths: DataPaths
+    truth: Any
+    uses_inputs: bool
+
+    @property
+    def location(self) -> DataSource:
+        inputs = self.paths.inputs
+        return DataSource(path=str(self.path), truth=str(self.paths.truth), inputs=inputs and str(inputs))
+
+    @property
+    def places(self) -> list[Path]:
+        return [self.path, self.paths.truth, *filter(None, [self.paths.inputs])]
+
+    @cached_property
+    def source(self) -> DataSource:
+        """`location` with digests, which read every file."""
+        with blame(UsageError, "In the data: "):
+            whole = truth = digest(self.paths.truth)
+            if self.uses_inputs and self.paths.inputs not in (None, self.paths.truth):
+                assert self.paths.inputs
+                whole = "sha256:" + hashlib.sha256((truth + digest(self.paths.inputs)).encode()).hexdigest()
+        return self.location.model_copy(update={"digest": whole, "truth_digest": truth})
+
+    def check(self) -> DataSource:
+        """Read all of the data, raising a `UsageError` for what is wrong with it."""
+        self.challenge.check_truth(self.truth)
+        return self.source
+
+    def check_in_background(self) -> Future[DataSource]:
+        """So that the checks, and NumPy's import with them, overlap the start of a container."""
+        future: Future[DataSource] = Future()
+
+        def work() -> None:
+            try:
+                future.set_result(self.check())
+            except BaseException as error:
+                future.set_exception(error)
+
+        threading.Thread(target=work, daemon=True).start()
+        return future
+
+
+def open_dataset(challenge: AnyChallenge, path: Path, *, uses_inputs: bool = True) -> Dataset:
+    """`path` is a data folder or the truth itself."""
+    if not path.exists():
+        raise UsageError(f"There is no data at {path}. Check the path, or make some with `edgeref sample`.")
+    # Not resolved: a link called truth/ keeps the neighbours that it has here.
+    path = path.absolute()
+    with blame(UsageError, "In the data: "):
+        paths = challenge.locate(path)
+        return Dataset(challenge, path, paths, challenge.load_truth(paths), uses_inputs)
