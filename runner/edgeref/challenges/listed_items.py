@@ -62,11 +62,12 @@ class ItemNames:
 
 
 def rows_by_item(
-    path: Path, columns: Sequence[str], items: ItemNames, *, ranked: bool = False
+    path: Path, columns: Sequence[str], items: ItemNames, *, ranked: bool = False, needed: int | None = None
 ) -> Iterator[tuple[int, Row]]:
     """Each item's index and row, where the first column names it.
 
     Unknown, repeated and missing items are gathered into one `FormatError`, raised after the last row.
+    Only the first `needed` items must have a row; by default all must.
     """
     name = excerpt(path.name)
     lines = [0] * len(items.names)
@@ -84,8 +85,9 @@ def rows_by_item(
             problems.append(f"{start} is also on line {lines[index]}. Keep one row for each image.")
         if len(problems) == _MAX_PROBLEMS:
             raise FormatError(f"{summarise(problems)} Reading stopped there.")
-    if missing := [item for item, line in zip(items.names, lines, strict=True) if not line]:
-        lacking = f"{name} lacks {len(missing):,} of {counted(len(lines), 'image')}: {first_few(missing)}."
+    required = items.names[:needed]
+    if missing := [item for item, line in zip(required, lines, strict=False) if not line]:
+        lacking = f"{name} lacks {len(missing):,} of {counted(len(required), 'image')}: {first_few(missing)}."
         problems.insert(0, f"{lacking} Write one row for each.")
     if problems:
         raise FormatError(summarise(problems))

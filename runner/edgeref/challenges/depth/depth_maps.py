@@ -79,12 +79,12 @@ def _read_png(path: Path, name: str, size: Size) -> NDArray[Any]:
     png = open_png(path, width * height)
     if (png.width, png.height) != size:
         raise FormatError(
-            f"{name} is {png.width}x{png.height}; this challenge needs {width}x{height}. Resize the prediction."
+            f"{name} is {png.width}x{png.height}; this challenge needs {width}x{height}. Resize it."
         )
     if png.bit_depth != 16:
         raise FormatError(
-            f"{name} has {png.bit_depth} bits a sample; this challenge needs 16. Save round(65535 * depth) as "
-            "uint16, or write a .npy file."
+            f"{name} has {png.bit_depth} bits a sample; this challenge needs 16. Save round(65535 * depth) "
+            "as uint16, or write a .npy file."
         )
     return _one_channel(png, name) / 65535
 
@@ -98,8 +98,8 @@ def _open_truth(path: Path, name: str, size: Size) -> Png:
     is_turned = (png.width - png.height) * (width - height) < 0
     if png.width > width or png.height > height or is_turned:
         raise FormatError(
-            f"{name} is {png.width}x{png.height}; the truth must be {width}x{height} or smaller, and the same "
-            "way up. Resize it, or change the setting image_size."
+            f"{name} is {png.width}x{png.height}; the truth must be {width}x{height} or smaller, and the "
+            "same way up. Resize it, or change the setting image_size."
         )
     return png
 

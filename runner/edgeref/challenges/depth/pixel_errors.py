@@ -24,8 +24,8 @@ def aligned(truth_m: Floats, prediction: Floats, among: NDArray[np.bool_] | None
 def pixel_errors(truth_m: Floats, prediction_m: Floats) -> dict[str, float]:
     """With truth t and prediction p, both positive:
 
-    mae = mean |t-p|, rmse = sqrt(mean (t-p)^2), rmse_log = sqrt(mean (ln t - ln p)^2), abs_rel = mean |t-p|/t,
-    sq_rel = mean (t-p)^2/t, and delta<k> = the share with max(t/p, p/t) < 1.25^k.
+    mae = mean |t-p|, rmse = sqrt(mean (t-p)^2), rmse_log = sqrt(mean (ln t - ln p)^2),
+    abs_rel = mean |t-p|/t, sq_rel = mean (t-p)^2/t, and delta<k> = the share with max(t/p, p/t) < 1.25^k.
     """
     error_m = np.abs(truth_m - prediction_m)
     relative = error_m / truth_m
