@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from edgeref.contract.hub_device import HubDevice
 from edgeref.contract.models import Authored
@@ -12,7 +12,7 @@ _VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
 
 class TensorRt(Authored):
-    """The TensorRT that runs a device's model files."""
+    """What a device's TensorRT can read."""
 
     version: str = Field(pattern=r"^\d+\.\d+$")
     max_opset: PositiveInt = Field(description="The newest ONNX opset that its parser covers.")
@@ -41,7 +41,12 @@ class DeviceProfile(Authored):
     container_runtime: str | None = Field(None, description="Docker's runtime; null is its default.")
     groups: tuple[str, ...] = Field((), description="The host's groups that own the accelerator's nodes.")
     environment: dict[_VariableName, str] = Field({}, description="Variables set in the container.")
-    tensorrt: TensorRt | None = Field(None, description="Null where model files run on the CPU.")
+    runtimes: list[Literal["onnxruntime", "tflite", "tensorrt"]] = Field(
+        ["onnxruntime", "tflite"], description="What runs model files, in order of preference."
+    )
+    onnx_provider: str = Field("CPUExecutionProvider", description="A fall-back from it is an error.")
+    engine_build_limit_s: PositiveFloat = Field(1800, description="For building a TensorRT engine.")
+    tensorrt: TensorRt | None = Field(None, description="What ONNX files are checked against.")
     hub: HubDevice | None = Field(None, description="The device on AI Hub, for the `aihub` executor.")
 
     @model_validator(mode="after")

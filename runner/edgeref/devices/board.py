@@ -2,12 +2,15 @@
 
 import os
 import re
+import shutil
+import subprocess
 from pathlib import Path
 
 ROOT = Path("/")
 """Where /sys, /proc and /etc are read from."""
 
 _MAX_BYTES = 1 << 16
+_TOOL_TIMEOUT_S = 10
 
 
 def read_value(path: Path) -> str | None:
@@ -33,3 +36,29 @@ def l4t_release() -> int | None:
     """The major release of Jetson Linux, such as 32. None on any other machine."""
     found = re.match(r"# R(\d+) ", read_value(ROOT / "etc/nv_tegra_release") or "")
     return int(found[1]) if found else None
+
+
+def read_number(path: Path, base: int = 10) -> int | None:
+    try:
+        return int(read_value(path) or "", base)
+    except ValueError:
+        return None
+
+
+def is_raspberry_pi() -> bool:
+    return "Raspberry Pi" in (model() or "")
+
+
+def ask(tool: str, *arguments: str) -> str:
+    """What one of the board's tools prints. Empty where it is missing or hangs."""
+    # nvpmodel is in /usr/sbin, which a service's PATH may lack.
+    program = shutil.which(tool) or shutil.which(tool, path=ROOT / "usr/sbin")
+    if program is None:
+        return ""
+    try:
+        ended = subprocess.run(
+            [program, *arguments], stdin=subprocess.DEVNULL, capture_output=True, timeout=_TOOL_TIMEOUT_S
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return ended.stdout.decode(errors="replace")

@@ -7,30 +7,52 @@ from edgeref.contract.job import Job
 from edgeref.devices.engine import Engine
 from edgeref.devices.images.recipe import Recipe
 from edgeref.devices.images.store import Image, building_alone, describe, inspect
+from edgeref.errors import SandboxUnavailable
 from edgeref.progress import SILENT, Progress
 
-__all__ = ["Image", "device_image", "device_tag", "image_for"]
+__all__ = ["Image", "device_image", "device_tag", "find_device_image", "image_for"]
 
 
 def image_for(engine: Engine, job: Job, submission_dir: Path, progress: Progress = SILENT) -> Image:
     """The device's image, that with the submission's requirements on top, or the submission's own."""
-    return device_image(engine, job.device, progress)
+    if job.manifest.image:
+        from edgeref.devices.images.own_image import own_image
+
+        return own_image(engine, job.manifest.image, job.device)
+    image = device_image(engine, job.device, progress)
+    if job.manifest.requirements:
+        from edgeref.devices.images.requirements_layer import with_requirements
+
+        return with_requirements(
+            engine, image, job.device, submission_dir / job.manifest.requirements, progress
+        )
+    return image
 
 
 def device_tag(engine: Engine, device: DeviceProfile) -> str:
     return Recipe.named(device.image).tag(device.architecture or engine.architecture)
 
 
+def find_device_image(engine: Engine, device: DeviceProfile) -> Image | None:
+    """The image that the device's jobs would use, if the engine holds it."""
+    details = inspect(engine, device.image_id or device_tag(engine, device))
+    return describe(engine, details) if details else None
+
+
 def device_image(
     engine: Engine, device: DeviceProfile, progress: Progress = SILENT, *, rebuild: bool = False
 ) -> Image:
     """The device's image, built first if the engine lacks it."""
-    tag = device_tag(engine, device)
-    details = None if rebuild else inspect(engine, tag)
-    if details is None:
-        from edgeref.devices.images.building import build_device_image
+    if not rebuild and (image := find_device_image(engine, device)):
+        return image
+    if device.image_id:
+        raise SandboxUnavailable(
+            f"{device.name} is pinned to the image {device.image_id}, which cannot be built. Get its archive "
+            "from the organiser and run `edgeref image load`."
+        )
+    from edgeref.devices.images.building import build_device_image
 
-        with building_alone(progress):
-            details = None if rebuild else inspect(engine, tag)
-            details = details or build_device_image(engine, device, tag, progress)
-    return describe(engine, details)
+    with building_alone(progress):
+        if not rebuild and (image := find_device_image(engine, device)):
+            return image
+        return describe(engine, build_device_image(engine, device, device_tag(engine, device), progress))

@@ -9,14 +9,11 @@ from edgeref.devices.engine import Engine
 from edgeref.devices.images.bases import DEBIAN_REPOSITORY, obtain_base
 from edgeref.devices.images.bytecode import compile_on_host, compile_step
 from edgeref.devices.images.context import build
-from edgeref.devices.images.recipe import PINS_NAME, Recipe
-from edgeref.devices.images.wheels import PipFailure, Platform, unpack_wheels
+from edgeref.devices.images.recipe import DEVICE_PACKAGES, PINS_NAME, SUBMISSION_PACKAGES, Recipe
+from edgeref.devices.images.wheels import PipFailure, Platform, run_pip
 from edgeref.errors import SandboxUnavailable
 from edgeref.progress import Progress
 from edgeref.workspace import workspace
-
-DEVICE_PACKAGES = "/opt/edgeref/packages"
-SUBMISSION_PACKAGES = "/opt/edgeref/requirements"
 
 # A .pth file, unlike PYTHONPATH, holds under `python -I`. Both folders go ahead of the base's own packages.
 _PATH_FILE = (
@@ -36,7 +33,8 @@ def build_device_image(engine: Engine, device: DeviceProfile, tag: str, progress
         context = scratch / "context"
         for name, path in recipe.files.items():
             (context / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(path, context / name)
+            shutil.copyfile(path, context / name)
+            (context / name).chmod(path.stat().st_mode | 0o600)
         with progress.task(f"Fetching the wheels of the {device.name} image"):
             _fill_overlay(context, Platform(architecture, settings.python, settings.glibc))
         with progress.task(f"Building the {device.name} image"):
@@ -46,9 +44,8 @@ def build_device_image(engine: Engine, device: DeviceProfile, tag: str, progress
                 [] if compiled else [DEVICE_PACKAGES],
                 standard_library=not (compiled and base.startswith(DEBIAN_REPOSITORY)),
             )
-            dockerfile = (context / "Dockerfile").read_bytes()
-            (context / "Dockerfile").unlink()
-            (context / "Dockerfile").write_bytes(dockerfile + b"\n" + step.encode())
+            with (context / "Dockerfile").open("a") as dockerfile:
+                dockerfile.write("\n" + step)
             return build(engine, context, tag, architecture, base)
 
 
@@ -64,7 +61,8 @@ def _fill_overlay(context: Path, platform: Platform) -> None:
     if not (context / PINS_NAME).exists():
         return
     try:
-        unpack_wheels(platform, packages, "--requirement", context / PINS_NAME)
+        options = ["--no-deps", "--no-compile", "--no-user", "--requirement", str(context / PINS_NAME)]
+        run_pip(platform, "install", *options, "--target", packages)
     except PipFailure as error:
         raise SandboxUnavailable(
             f"pip could not fetch the image's wheels for {platform}: {error}. Check the network and pip's "

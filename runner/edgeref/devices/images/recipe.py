@@ -3,6 +3,7 @@
 import hashlib
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from pydantic import Field
@@ -17,6 +18,8 @@ from edgeref.messages import excerpt, unknown
 
 SETTINGS_NAME = "image.toml"
 PINS_NAME = "requirements.txt"
+DEVICE_PACKAGES = "/opt/edgeref/packages"
+SUBMISSION_PACKAGES = "/opt/edgeref/requirements"
 LABEL = "org.edgeref.image"
 """Every image that edgeref builds has this label, which holds the tag that it was built for."""
 
@@ -33,6 +36,12 @@ class Settings(Authored):
     debian: str | None = Field(
         None, pattern=r"^[a-z]+$", description="The suite that can stand in for the base."
     )
+    modules: tuple[str, ...] | None = Field(
+        None, description="What a program may import beyond the standard library. Null is not checked."
+    )
+    incidental_modules: tuple[str, ...] = Field((), description="Probably in the base, but not promised.")
+    base_packages: dict[str, str] = Field({}, description="Versions in the base, which pip must not replace.")
+    with_edgeref: bool = Field(False, description="Copy this installation of edgeref into the image.")
 
 
 @dataclass(frozen=True)
@@ -53,15 +62,17 @@ class Recipe:
         known = [path.parent.name for path in bundled("images").glob(f"*/{SETTINGS_NAME}")]
         raise UsageError(f"{unknown('built-in image', image, known)} Write your own folder as ./NAME.")
 
-    @property
+    @cached_property
     def settings(self) -> Settings:
         with blame(UsageError):
             return validate(Settings, read_toml(self.folder / SETTINGS_NAME), SETTINGS_NAME)
 
     @property
     def files(self) -> dict[str, Path]:
+        """What the builder starts from, by its name in the build's context."""
         with blame(UsageError):
-            return {name: Path(entry.path) for name, entry in walk(self.folder, follow_links=True)}
+            files = {name: Path(entry.path) for name, entry in walk(self.folder, follow_links=True)}
+            return files | (_edgeref_files() if self.settings.with_edgeref else {})
 
     def tag(self, architecture: str) -> str:
         """The same on every machine for the same content, so that a loaded image is found too."""
@@ -71,3 +82,22 @@ class Recipe:
                 content.update(os.fsencode(name) + b"\0" + file_digest(path))
         name = self.folder.name if self.folder.parent == bundled("images") else "custom"
         return f"edgeref-{name}:{architecture}-{content.hexdigest()[:16]}"
+
+
+def _edgeref_files() -> dict[str, Path]:
+    """The package as its wheel lays it out, whether it runs from a wheel or from a checkout."""
+    from importlib.metadata import distribution
+
+    folders = {"edgeref": Path(__file__).parents[2]}
+    for shipped in (bundled("images"), bundled("schemas"), bundled("examples")):
+        folders[f"edgeref/_bundled/{shipped.name}"] = shipped
+    files = {
+        f"{prefix}/{name}": Path(entry.path)
+        for prefix, folder in folders.items()
+        if folder.is_dir()
+        for name, entry in walk(folder, follow_links=True)
+    }
+    for file in distribution("edgeref").files or ():
+        if file.parent.suffix == ".dist-info" and file.name in ("METADATA", "entry_points.txt"):
+            files[file.as_posix()] = Path(file.locate())
+    return {f"overlay{DEVICE_PACKAGES}/{name}": path for name, path in sorted(files.items())}

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ class Image:
     architecture: str
     emulated: bool
     python: str | None
-    """The command that starts its Python 3. None for a contestant's image that has none."""
+    """The command that starts its Python 3. None for a contestant's image, where nothing is ours."""
     volumes: tuple[str, ...] = ()
     """The paths that it declares as volumes."""
 
@@ -35,7 +36,8 @@ def inspect(engine: Engine, name: str) -> dict[str, Any] | None:
 
 def describe(engine: Engine, details: dict[str, Any], python: str | None = "python3") -> Image:
     architecture = details["Architecture"]
-    volumes = tuple(sorted((details.get("Config") or {}).get("Volumes") or ()))
+    declared = (details.get("Config") or {}).get("Volumes") or ()
+    volumes = tuple(sorted({posixpath.normpath(f"/./{path}") for path in declared}))
     return Image(details["Id"], architecture, architecture != engine.architecture, python, volumes)
 
 

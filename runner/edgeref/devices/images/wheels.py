@@ -1,5 +1,7 @@
 """The host's pip, choosing wheels for another platform. Wheels are unpacked, so none of their code runs."""
 
+import json
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -7,15 +9,25 @@ from pathlib import Path
 
 from edgeref.errors import EdgerefError
 from edgeref.messages import excerpt
+from edgeref.workspace import workspace
 
 _PIP_TIMEOUT_S = 1800
 _MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
+# Packages ask for such versions as 3.6.2 or later. A profile gives no patch number; the Nano's is 9.
+_TYPICAL_PATCH = 9
+_MACHINE_FAULT = re.compile(
+    r"Could not fetch URL \S+ (?!404)|due to an OSError|HTTP error 5\d\d|Read timed out"
+)
 _OLDEST_GLIBC_MINOR = 5
 _OLD_NAMES = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 
 
 class PipFailure(EdgerefError):
     """pip's own account of why it stopped."""
+
+
+class PipUnavailable(PipFailure):
+    """The fault was the machine's or the network's, and not in what was asked for."""
 
 
 @dataclass(frozen=True)
@@ -38,28 +50,60 @@ class Platform:
 
     @property
     def pip_options(self) -> list[str]:
-        options = ["--only-binary=:all:", "--implementation=cp", f"--python-version={self.python}"]
+        version = self.markers["python_full_version"]
+        options = ["--only-binary=:all:", "--implementation=cp", f"--python-version={version}"]
         return options + [f"--platform={tag}" for tag in self.tags]
+
+    @property
+    def markers(self) -> dict[str, str]:
+        """The values that a requirement's environment marker sees on this platform."""
+        return {
+            "implementation_name": "cpython",
+            "implementation_version": f"{self.python}.{_TYPICAL_PATCH}",
+            "os_name": "posix",
+            "platform_machine": self.machine,
+            "platform_python_implementation": "CPython",
+            "platform_system": "Linux",
+            "python_full_version": f"{self.python}.{_TYPICAL_PATCH}",
+            "python_version": self.python,
+            "sys_platform": "linux",
+        }
 
     def __str__(self) -> str:
         return f"Python {self.python} on {self.machine} with glibc {self.glibc}"
 
 
-def run_pip(*arguments: str | Path) -> str:
-    """pip's standard output. The user's own pip settings choose the index."""
-    command = [sys.executable, "-P", "-m", "pip", "--no-input", "--disable-pip-version-check", *arguments]
-    try:
-        ended = subprocess.run(command, capture_output=True, errors="replace", timeout=_PIP_TIMEOUT_S)
-    except subprocess.TimeoutExpired:
-        raise PipFailure(f"pip did not finish in {_PIP_TIMEOUT_S} s") from None
-    if ended.returncode:
-        lines = ended.stderr.strip().splitlines()
-        errors = [line.removeprefix("ERROR: ") for line in lines if line.startswith("ERROR: ")]
-        raise PipFailure(excerpt((errors or lines or ["pip failed"])[-1].rstrip("."), 300))
-    return str(ended.stdout)
+def run_pip(platform: Platform, action: str, *arguments: str | Path) -> None:
+    """Run `pip ACTION` for the platform. The user's own pip settings choose the index."""
+    script = Path(__file__).with_name("pip_for_platform.py")
+    # In an empty folder, no requirement can be taken for a local project.
+    with workspace() as empty:
+        log = empty / ".log"
+        command = [sys.executable, "-P", script, json.dumps(platform.markers), action, "--log", log]
+        command += ["--quiet", "--no-input", "--disable-pip-version-check", *platform.pip_options, *arguments]
+        try:
+            ended = subprocess.run(
+                list(map(str, command)),
+                cwd=empty,
+                capture_output=True,
+                errors="replace",
+                timeout=_PIP_TIMEOUT_S,
+            )
+        except subprocess.TimeoutExpired:
+            raise PipUnavailable(f"pip did not finish in {_PIP_TIMEOUT_S} s") from None
+        if ended.returncode:
+            raise _failure(ended.stderr, log)
 
 
-def unpack_wheels(platform: Platform, target: Path, *wanted: str | Path) -> None:
-    """Install exactly `wanted`, which is pip's arguments, into `target`."""
-    options = ["--quiet", "--no-deps", "--no-compile", "--no-user", *platform.pip_options]
-    run_pip("install", *options, "--target", target, *wanted)
+def _failure(stderr: str, log: Path) -> PipFailure:
+    """pip words a missing package and a dead index alike. Only its full log tells them apart."""
+    lines = stderr.strip().splitlines() or ["pip gave no reason"]
+    if not log.exists():
+        return PipUnavailable(excerpt(lines[-1], 300))
+    with log.open(errors="replace") as entries:
+        if fault := next(filter(_MACHINE_FAULT.search, entries), None):
+            # The log's lines start with a time.
+            return PipUnavailable(excerpt(fault.strip().partition(" ")[2], 300))
+    errors = [line.removeprefix("ERROR: ") for line in lines if line.startswith("ERROR: ")]
+    reasons = [error for error in errors if not error.startswith("ResolutionImpossible")]
+    return PipFailure(excerpt((reasons or lines)[-1].rstrip("."), 300))

@@ -1,0 +1,5 @@
+# `edgeref image build` supplies BASE, from image.toml, and overlay/, which holds the wheels of requirements.txt.
+ARG BASE
+FROM ${BASE}
+ENV LANG=C.UTF-8 ORT_DISABLE_TELEMETRY=1
+COPY overlay/ /
