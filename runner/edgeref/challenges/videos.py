@@ -36,8 +36,8 @@ def input_videos(items: Sequence[str], inputs: Path) -> dict[str, list[InputFile
         found = {item: _files(item, inputs, listing) for item in items}
     if missing := [item for item, files in found.items() if not files]:
         raise UsageError(
-            f"{inputs} has no frames or video for {first_few(missing)}. Add a folder of images or a video file "
-            f"under each name, such as {excerpt(missing[0])}/00001.jpg or {excerpt(missing[0])}.mp4."
+            f"{inputs} has no frames or video for {first_few(missing)}. Add a folder of images or a video "
+            f"file under each name, such as {excerpt(missing[0])}/00001.jpg or {excerpt(missing[0])}.mp4."
         )
     return found
 

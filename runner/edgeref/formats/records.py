@@ -1,4 +1,4 @@
-"""Large documents with a record for each video or clip: JSON, or a pickle of the same structure, bare or zipped.
+"""Large documents with a record for each video or clip: JSON or a pickle, bare or zipped.
 
 A first pass finds where each record lies, as a `msgspec.Raw`. Records are then decoded one at a time, so
 Python objects never exist for the whole file. A pickle is rewritten as JSON, which leaves one set of checks.
@@ -18,21 +18,27 @@ from edgeref.formats.archives import SizeLimits, open_zip
 from edgeref.formats.folders import normal_name, split_suffix
 from edgeref.formats.pickled_arrays import Array
 from edgeref.formats.pickles import PICKLE_MARK, load_pickle
-from edgeref.formats.text import MB, decode_text, read_bytes
+from edgeref.formats.text import MB, check_size, decode_text, detect_encoding, read_bytes
 from edgeref.messages import excerpt, first_few
 
 DOCUMENT_SUFFIXES = (".json", ".pkl", ".pickle")
-FILE_LIMIT_MB = 4096
-ZIP_LIMITS = SizeLimits(unpacked_mb=1024, entries=1000)
+JSON_LIMIT_MB = 4096
+PACKED_LIMIT_MB = 1024
+"""For a pickle, and for what a zip holds."""
 RECORD_LIMIT_MB = 64
 MAX_RECORDS = 1_000_000
 
 _ZIP_MARK = b"PK"
+_MAX_ZIP_ENTRIES = 1000
+_START_BYTES = 1 << 16
+_UNREADABLE = "is neither valid JSON nor a pickle of protocol 2 to 5"
 _NOT_FINITE = re.compile(rb"NaN|-Infinity|Infinity")
 _PLAIN_WORDS = {
     "`float`": "a number",
     "`int`": "a number",
     "`int | float`": "a number",
+    "`float | array`": "a number or a list",
+    "`bool | float`": "0 or 1",
     "`str`": "text",
     "`bool`": "true or false",
     "`array`": "a list",
@@ -70,31 +76,48 @@ def read_records(path: Path, outline: type[Shape], remedy: str) -> Shape:
         return _decode_outline(_with_nulls(content), outline, name)
 
 
-def decode_record(record: msgspec.Raw, shape: type[Shape], place: str, remedy: str) -> Shape:
-    """`place` names the file and the record, for messages."""
+def decode_record(record: msgspec.Raw, shape: type[Shape], place: str, remedy: str, entry: str = "") -> Shape:
+    """For messages, `place` names the file and the record, and `entry` is what a list's entries are called."""
     if len(record) > RECORD_LIMIT_MB * MB:
         raise FormatError(
-            f"{place} is {len(record) / MB:,.0f} MB as JSON; the limit for one record is {RECORD_LIMIT_MB} MB. "
-            "Leave out what is not scored."
+            f"{place} is {len(record) / MB:,.0f} MB as JSON; the limit for one record is {RECORD_LIMIT_MB} "
+            "MB. Leave out what is not scored."
         )
-    with _explained(place, remedy):
+    with _explained(place, remedy, entry):
         return msgspec.json.decode(record, type=shape)
 
 
 def _content(path: Path) -> bytes:
-    content = read_bytes(path, FILE_LIMIT_MB)
-    if not content.startswith(_ZIP_MARK):
-        return content
-    del content
-    with open_zip(path, ZIP_LIMITS) as (archive, files):
+    check_size(path, JSON_LIMIT_MB)
+    try:
+        with path.open("rb") as file:
+            start = file.read(_START_BYTES)
+    except OSError as error:
+        raise FormatError(f"Cannot read {excerpt(path, 300)}: {error.strerror}. Check its mode.") from None
+    if not start.startswith(_ZIP_MARK):
+        _check_start(start, path.name)
+        return read_bytes(path, PACKED_LIMIT_MB if start.startswith(PICKLE_MARK) else JSON_LIMIT_MB)
+    with open_zip(path, SizeLimits(PACKED_LIMIT_MB, _MAX_ZIP_ENTRIES)) as (archive, files):
         names = [name for name in files if split_suffix(name)[1] in DOCUMENT_SUFFIXES] or list(files)
         if len(names) != 1:
             raise FormatError(
-                f"{excerpt(path.name)} holds {first_few(names) or 'nothing'}. Zip exactly one JSON or pickle file."
+                f"{excerpt(path.name)} holds {first_few(names) or 'nothing'}. Zip one JSON or pickle file."
             )
         with archive.open(files[names[0]]) as member:
+            _check_start(member.read(_START_BYTES), names[0])
+            member.seek(0)
             # Without a size, zipfile inflates all that there is before it looks at the declared one.
             return member.read(files[names[0]].file_size)
+
+
+def _check_start(start: bytes, name: str) -> None:
+    """Refuse a file of another kind before it is read into memory."""
+    text = start.decode(detect_encoding(start), "replace").lstrip()
+    if not start.startswith(PICKLE_MARK) and not text.startswith(("{", "[")):
+        found = f"starts with {excerpt(start[:12])}" if text else "is blank"
+        raise FormatError(
+            f"{excerpt(name)} {_UNREADABLE}: it {found}. Write it with json.dump or pickle.dump."
+        )
 
 
 def _array_as_lists(value: object) -> Any:
@@ -137,19 +160,23 @@ def _with_nulls(content: bytes) -> bytes | bytearray:
 
 
 @contextmanager
-def _explained(place: str, remedy: str) -> Iterator[None]:
+def _explained(place: str, remedy: str, entry: str = "") -> Iterator[None]:
     try:
         yield
     except msgspec.ValidationError as error:
         problem, _, path = str(error).partition(" - at `$")
         for term, words in _PLAIN_WORDS.items():
             problem = problem.replace(term, words)
-        where = f", at {excerpt(path.rstrip('`').lstrip('.'))}" if path else ""
+        if entry and path.startswith("["):
+            index, _, path = path[1:].partition("]")
+            place += f", {entry} {index}"
+        path = path.strip("`.")
+        where = f", at {excerpt(path)}" if path else ""
         raise FormatError(f"{place}{where}: {excerpt(problem[:1].lower() + problem[1:])}. {remedy}") from None
     except (msgspec.DecodeError, UnicodeError) as error:
         raise FormatError(
-            f"{place} is neither valid JSON nor a pickle of protocol 2 to 5 ({excerpt(error)}). Write it again, "
-            "and close the file. JSON needs double quotes, and allows no comments or trailing commas."
+            f"{place} {_UNREADABLE} ({excerpt(error)}). Write it again, and close the file. JSON needs "
+            "double quotes, and allows no comments or trailing commas."
         ) from None
     except RecursionError:
         raise FormatError(f"{place} is nested too deeply. Check that it is the right file.") from None

@@ -71,13 +71,13 @@ def _check_names(given: set[str], clips: Sequence[str], name: str) -> None:
     problems = []
     if missing := [clip for clip in clips if clip not in given]:
         problems.append(
-            f"{name} is missing {len(missing):,} of {counted(len(clips), 'clip')}: {first_few(missing)}. Give "
-            "scores for every clip."
+            f"{name} is missing {len(missing):,} of {counted(len(clips), 'clip')}: {first_few(missing)}. "
+            "Give scores for every clip."
         )
     if strangers := sorted(given.difference(clips)):
         problems.append(
-            f"{name} has {counted(len(strangers), 'unknown clip')}: {first_few(strangers)}. Name each clip by "
-            "its path in the input folder, with / between the parts and no suffix."
+            f"{name} has {counted(len(strangers), 'unknown clip')}: {first_few(strangers)}. Name each clip "
+            "by its path in the input folder, with / between the parts and no suffix."
         )
     if problems:
         raise FormatError(" ".join(problems))

@@ -43,8 +43,8 @@ class _ScaleWatch:
             finding = f"{self.tiny / self.boxes:.0%} of the boxes in {name} look normalised, from 0 to 1"
         elif self.outside > 0.1 * self.boxes:
             finding = (
-                f"{self.outside / self.boxes:.0%} of the boxes in {name} reach well past the canvas, and look like "
-                "the video's native pixels"
+                f"{self.outside / self.boxes:.0%} of the boxes in {name} reach well past the canvas, and "
+                "look like the video's native pixels"
             )
         else:
             return []
@@ -53,7 +53,7 @@ class _ScaleWatch:
 
 
 def measure(truth: TubeTruth, outputs: Path, settings: TubeSettings, progress: Progress) -> Statistics:
-    """`truth_counts` by video and class; and each detection's `label`, `video`, `score` and `hit` by threshold.
+    """`truth_counts` by video and class, and for each detection `label`, `video`, `score` and `hit`.
 
     Detections are sorted by class, falling score, video name and position.
     """

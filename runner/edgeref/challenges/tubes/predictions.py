@@ -16,8 +16,8 @@ from edgeref.messages import counted, excerpt, first_few
 
 _NO_TUBES = msgspec.Raw(b"[]")
 _TUBE_REMEDY = (
-    "A video has a list of tubes, each with label_id, score, frames and one box of four finite numbers for each "
-    "frame."
+    "A video has a list of tubes, each with label_id, score, frames and one box of four finite numbers for "
+    "each frame."
 )
 
 
@@ -26,6 +26,10 @@ class _Tube(msgspec.Struct, gc=False):
     score: float
     frames: list[int | float]
     boxes: list[Box]
+
+
+class _Boxes(msgspec.Struct):
+    boxes: list[tuple[float, float, float, float]] = []
 
 
 class PredictionFile:
@@ -40,8 +44,8 @@ class PredictionFile:
         self._videos: dict[str, msgspec.Raw] = getattr(document, truth.kind)
         if strangers := sorted(self._videos.keys() - truth.items - truth.other_videos):
             raise FormatError(
-                f"{self.name} has {counted(len(strangers), 'unknown video')}: {first_few(strangers)}. Name each "
-                "video as its input is named, without a suffix."
+                f"{self.name} has {counted(len(strangers), 'unknown video')}: {first_few(strangers)}. Name "
+                "each video as its input is named, without a suffix."
             )
 
     def warnings(self) -> list[str]:
@@ -53,13 +57,14 @@ class PredictionFile:
             )
         if ignored := sorted(self._videos.keys() & self._truth.other_videos):
             warnings.append(
-                f"Ignored in {self.name}: {counted(len(ignored), 'video')} of another split: {first_few(ignored)}."
+                f"Ignored in {self.name}: {counted(len(ignored), 'video')} of another split: "
+                f"{first_few(ignored)}."
             )
         return warnings
 
     def detections(self, video: str) -> Detections:
         place = f"{self.name}, video '{excerpt(video)}'"
-        listed = decode_record(self._videos.get(video, _NO_TUBES), list[_Tube], place, _TUBE_REMEDY)
+        listed = _decode_tubes(self._videos.get(video, _NO_TUBES), place)
         boxes: list[Box] = []
         for index, tube in enumerate(listed):
             if problem := self._label_problem(tube.label_id) or _frames_problem(tube.frames, len(tube.boxes)):
@@ -76,8 +81,9 @@ class PredictionFile:
         if (inverted := tubes.inverted()).any():
             box = int(inverted.argmax())
             raise FormatError(
-                f"{place}, tube {tubes.owner(box)} has the inverted box {tubes.boxes[:, box].tolist()} in frame "
-                f"{tubes.frames[box]}. Write x1, y1, x2, y2 with x1 <= x2 and y1 <= y2, not a width and a height."
+                f"{place}, tube {tubes.owner(box)} has the inverted box {tubes.boxes[:, box].tolist()} in "
+                f"frame {tubes.frames[box]}. Write x1, y1, x2, y2 with x1 <= x2 and y1 <= y2, not a width "
+                "and a height."
             )
         return Detections(tubes, np.array([tube.score for tube in listed], np.float64))
 
@@ -86,9 +92,18 @@ class PredictionFile:
         if 0 <= label_id < classes and label_id == int(label_id):
             return None
         return (
-            f"has the unknown label_id {excerpt(label_id)}. Use a position in {self._truth.kind}_labels, from 0 "
-            f"to {classes - 1}."
+            f"has the unknown label_id {excerpt(label_id)}. Use a position in {self._truth.kind}_labels, "
+            f"from 0 to {classes - 1}."
         )
+
+
+def _decode_tubes(record: msgspec.Raw, place: str) -> list[_Tube]:
+    try:
+        return decode_record(record, list[_Tube], place, _TUBE_REMEDY, "tube")
+    except FormatError:
+        # msgspec says where a tuple has too many numbers, but not where a `Box` has.
+        decode_record(record, list[_Boxes], place, _TUBE_REMEDY, "tube")
+        raise
 
 
 def _frames_problem(frames: list[int | float], boxes: int) -> str | None:
@@ -102,7 +117,7 @@ def _frames_problem(frames: list[int | float], boxes: int) -> str | None:
     if frames != list(range(first, first + boxes)):
         before, after = next(pair for pair in pairwise(frames) if pair[1] != pair[0] + 1)
         return (
-            f"goes from frame {before} to frame {excerpt(after)}. Frames must be consecutive and rising: fill a "
-            "gap, or split the tube there."
+            f"goes from frame {before} to frame {excerpt(after)}. Frames must be consecutive and rising: "
+            "fill a gap, or split the tube there."
         )
     return None

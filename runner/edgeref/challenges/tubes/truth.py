@@ -31,7 +31,7 @@ class TubeTruth:
 
 
 class _Annotation(msgspec.Struct, gc=False):
-    box: Box | None = None
+    box: Box
 
 
 class _Frame(msgspec.Struct, gc=False):
@@ -49,7 +49,7 @@ def read_truth(path: Path, kind: str, settings: TubeSettings) -> TubeTruth:
     if not document.labels or len(set(document.labels)) != len(document.labels):
         raise FormatError(f"{name}: {kind}_labels must name at least one class, and each once. Correct it.")
     indices = {label: index for index, label in enumerate(document.labels)}
-    classes_by_id = {label_id: indices.get(label) for label_id, label in enumerate(document.all_labels)}
+    classes_by_id: dict[float, int | None] = dict(enumerate(map(indices.get, document.all_labels)))
     splits = {str(video): frozenset(record.split_ids) for video, record in document.db.items()}
     items = _videos_of_split(splits, settings.split, name)
     tubes = [
@@ -80,7 +80,8 @@ def _videos_of_split(splits: dict[str, frozenset[str]], split: str | None, name:
     if split is None:
         if len(set(splits.values())) > 1:
             raise FormatError(
-                f"{name} has videos of different splits ({first_few(known)}). Choose one with --set split=NAME."
+                f"{name} has videos of different splits ({first_few(known)}). Choose one with --set "
+                "split=NAME."
             )
         return sorted(splits)
     if split not in known:
@@ -90,61 +91,56 @@ def _videos_of_split(splits: dict[str, frozenset[str]], split: str | None, name:
 
 
 def _video_tubes(
-    video: Any, kind: str, classes_by_id: dict[Any, int | None], settings: TubeSettings, place: str
+    video: Any, kind: str, classes_by_id: dict[float, int | None], settings: TubeSettings, place: str
 ) -> Tubes:
     described = decode_record(video.tubes, dict[str, _Tube], f"{place}, {kind}_tubes", _REMEDY)
-    frames = decode_record(video.frames, dict[int, _Frame], f"{place}, frames", _REMEDY)
-    places, labels, lengths = [], [], []
-    numbers: list[int] = []
-    boxes: list[Box] = []
     for key, tube in described.items():
-        tube_place = f"{place}, tube '{excerpt(key)}'"
         if tube.label_id not in classes_by_id:
             raise FormatError(
-                f"{tube_place} has the label_id {excerpt(tube.label_id)}; all_{kind}_labels has the positions 0 "
-                f"to {len(classes_by_id) - 1}. Correct one of them."
+                f"{place}, tube '{excerpt(key)}' has the label_id {excerpt(tube.label_id)}; "
+                f"all_{kind}_labels has the positions 0 to {len(classes_by_id) - 1}. Correct one of them."
             )
-        if (label := classes_by_id[tube.label_id]) is not None:
-            in_order = sorted(tube.annos)
-            boxes += _tube_boxes(tube, in_order, frames, tube_place)
-            numbers += in_order
-            places.append(tube_place)
-            labels.append(label)
-            lengths.append(len(in_order))
+    kept = {key: tube for key, tube in described.items() if classes_by_id[tube.label_id] is not None}
+    frames = decode_record(video.frames, dict[int, _Frame], f"{place}, frames", _REMEDY)
+    annotations = {number: frame.annos for number, frame in frames.items() if 0 <= number <= MAX_FRAME}
+    numbers: list[int] = []
+    boxes: list[Box] = []
+    for key, tube in kept.items():
+        in_order = sorted(tube.annos)
+        boxes += _tube_boxes(tube.annos, in_order, annotations, f"{place}, tube '{excerpt(key)}'")
+        numbers += in_order
     tubes = Tubes(
-        np.array(labels, np.int64),
-        np.array(lengths, np.int64),
+        np.array([classes_by_id[tube.label_id] for tube in kept.values()], np.int64),
+        np.array([len(tube.annos) for tube in kept.values()], np.int64),
         np.array(numbers, np.int64),
         box_columns(boxes),
     )
-    _check_boxes(tubes, places)
+    _check_boxes(tubes, list(kept), place)
     np.multiply(np.minimum(tubes.boxes, 1), np.array(settings.canvas * 2)[:, None], out=tubes.boxes)
     return tubes
 
 
-def _tube_boxes(tube: _Tube, numbers: list[int], frames: dict[int, _Frame], place: str) -> list[Box]:
-    if not numbers or numbers[0] < 0 or numbers[-1] > MAX_FRAME:
-        raise FormatError(f"{place} has no frames, or one outside 0 to {MAX_FRAME:,}. Correct its 'annos'.")
-    keys, boxes = tube.annos, []
-    for number in numbers:
-        try:
-            box = frames[number].annos[keys[number]].box
-        except KeyError:
-            box = None
-        if box is None:
-            raise FormatError(
-                f"{place} refers to '{excerpt(keys[number])}' in frame {number}, which has no such box. Add the "
-                "box, or remove the frame from the tube."
-            )
-        boxes.append(box)
-    return boxes
+def _tube_boxes(
+    keys: dict[int, str], numbers: list[int], annotations: dict[int, dict[str, _Annotation]], place: str
+) -> list[Box]:
+    if not numbers:
+        raise FormatError(f"{place} has no frames. Remove it, or fill its 'annos'.")
+    try:
+        return [annotations[number][keys[number]].box for number in numbers]
+    except KeyError:
+        number = next(number for number in numbers if keys[number] not in annotations.get(number, ()))
+        raise FormatError(
+            f"{place} refers to '{excerpt(keys[number])}' in frame {excerpt(number)}, which has no such box. "
+            "Add the box, or remove the frame from the tube."
+        ) from None
 
 
-def _check_boxes(tubes: Tubes, places: list[str]) -> None:
+def _check_boxes(tubes: Tubes, keys: list[str], place: str) -> None:
     wrong = ((tubes.boxes < 0) | (tubes.boxes > _CLIPPED_UP_TO)).any(axis=0) | tubes.inverted()
     if wrong.any():
         box = int(wrong.argmax())
         raise FormatError(
-            f"{places[tubes.owner(box)]} has the box {tubes.boxes[:, box].tolist()} in frame {tubes.frames[box]}. "
-            "A truth box is x1, y1, x2, y2 from 0 to 1, with x1 <= x2 and y1 <= y2. Correct it."
+            f"{place}, tube '{excerpt(keys[tubes.owner(box)])}' has the box {tubes.boxes[:, box].tolist()} "
+            f"in frame {tubes.frames[box]}. A truth box is x1, y1, x2, y2 from 0 to 1, with x1 <= x2 and y1 "
+            "<= y2. Correct it."
         )
