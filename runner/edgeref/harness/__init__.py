@@ -18,5 +18,5 @@ A challenge's `tensors()` describes the work. Sizes are height, width.
                   With "background": true, a model may have one more output, which comes first.
               Any of them may have "name", the output to read.
     "chosen": Optional. The keys of "input" that the submission set, which the model must agree with.
-    "runtime": Optional. "threads" and "delegate".
+    "runtime": Optional. "threads" and "delegate", for `runtimes.open_model`.
 """

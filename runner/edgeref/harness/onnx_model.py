@@ -1,0 +1,67 @@
+"""ONNX files through onnxruntime."""
+
+import os
+from typing import Any, Dict, List
+
+from .faults import BadModel, BadOutput, Unavailable, quoted
+from .model import Model, failing_as
+from .tensors import Array, TensorSpec, open_axes
+
+_TYPE_NAMES = {"float": "float32", "double": "float64"}
+_ERRORS_ONLY = 3
+
+
+class OnnxModel(Model):
+    def __init__(self, path: str, threads: int, provider: str) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        try:
+            import onnxruntime
+        except ImportError as error:
+            raise Unavailable(
+                f"onnxruntime cannot be imported ({quoted(error)}). Rebuild the image."
+            ) from None
+        self._version = onnxruntime.__version__
+        self._provider = provider
+        self._require_provider(onnxruntime.get_available_providers())
+        options = onnxruntime.SessionOptions()
+        # Left to itself it counts the machine's cores, not those that the sandbox allows.
+        options.intra_op_num_threads = self.threads = threads
+        options.log_severity_level = _ERRORS_ONLY
+        what = f"onnxruntime {self._version} cannot load {quoted(os.path.basename(path))}"
+        with failing_as(BadModel, what, "Export it again, with standard operators and an older opset."):
+            self._session = onnxruntime.InferenceSession(path, options, providers=[provider])
+            self.inputs = [_spec(tensor) for tensor in self._session.get_inputs()]
+            self._names = [out.name for out in self._session.get_outputs() if out.type.startswith("tensor(")]
+        if not self._names:
+            raise BadOutput("None of the model's outputs is a tensor. Export it with a tensor output.")
+        self._require_provider(self._session.get_providers()[:1])
+        self._session.disable_fallback()
+        self._feeds: Dict[str, Array] = {}
+        self._results: List[Array] = []
+
+    @property
+    def backend(self) -> str:
+        return f"onnxruntime {self._version} ({self._session.get_providers()[0]})"
+
+    def put(self, batch: Array) -> None:
+        self._feeds = {self.inputs[0].name: batch}
+
+    def infer(self) -> None:
+        self._results = self._session.run(self._names, self._feeds)
+
+    def take(self) -> Dict[str, Array]:
+        results, self._results = self._results, []
+        return dict(zip(self._names, results))
+
+    def _require_provider(self, providers: List[str]) -> None:
+        if self._provider not in providers:
+            raise Unavailable(
+                f"onnxruntime would fall back from {self._provider} to {', '.join(providers)}, so its times "
+                "would not be this device's. Check the image and the driver with `edgeref doctor`."
+            )
+
+
+def _spec(tensor: Any) -> TensorSpec:
+    element = tensor.type[len("tensor(") : -1] if tensor.type.startswith("tensor(") else tensor.type
+    # An export with no shape at all leaves every axis open.
+    return TensorSpec(tensor.name, open_axes(tensor.shape or [None] * 4), _TYPE_NAMES.get(element, element))
