@@ -1,0 +1,40 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from edgeref.cli import output
+from edgeref.cli.options import JsonOption
+
+
+def command(
+    run_dirs: Annotated[
+        list[Path],
+        typer.Argument(help="Folders that --out wrote. The first is the baseline.", show_default=False),
+    ],
+    fail_on_regression: Annotated[
+        bool,
+        typer.Option("--fail-on-regression", help="Exit with 1 if a run is really worse than the baseline."),
+    ] = False,
+    max_slowdown: Annotated[
+        float | None,
+        typer.Option(metavar="PERCENT", help="Exit with 1 also if a run takes over this much longer."),
+    ] = None,
+    top: Annotated[int, typer.Option(min=0, metavar="N", help="How many items that moved to list.")] = 10,
+    markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write it as Markdown.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Test whether runs really differ in accuracy, and list the items that moved most."""
+    from edgeref.reports.comparison import compare_runs
+    from edgeref.reports.comparison.display import comparison_markdown, print_comparison
+    from edgeref.reports.saving import save_text
+
+    gates_time = max_slowdown is not None
+    comparison = compare_runs(run_dirs, top=top, max_slowdown_percent=max_slowdown)
+    if markdown:
+        save_text(markdown, comparison_markdown(comparison))
+    if as_json:
+        output.print_json(comparison.model_dump(mode="json"))
+    else:
+        print_comparison(comparison)
+    raise typer.Exit(1 if comparison.regression and (fail_on_regression or gates_time) else 0)

@@ -1,0 +1,115 @@
+"""A comparison for people: in the terminal, and as Markdown."""
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from edgeref.messages import counted, excerpt
+from edgeref.reports.comparison.records import ComparedRun, Comparison, Difference
+from edgeref.reports.markdown import document
+from edgeref.reports.numerals import UNKNOWN, duration, number, signed
+from edgeref.reports.tables import Table
+
+_STYLES = {"better": "bold green", "worse": "bold red"}
+
+
+def print_comparison(comparison: Comparison) -> None:
+    console = Console()
+    console.print(Text(_title(comparison), "bold"))
+    for part in _parts(comparison):
+        console.print()
+        console.print(Text(part) if isinstance(part, str) else _rich_table(part))
+    for warning in comparison.warnings:
+        console.print(Text.assemble(("warning: ", "yellow"), warning))
+
+
+def comparison_markdown(comparison: Comparison) -> str:
+    return document(_title(comparison), _parts(comparison), comparison.warnings)
+
+
+def _title(comparison: Comparison) -> str:
+    runs, items = counted(len(comparison.runs) + 1, "run"), counted(comparison.items, "item")
+    return f"{excerpt(comparison.challenge)}: {runs} on {items}"
+
+
+def _parts(comparison: Comparison) -> list[str | Table]:
+    """Sentences name runs by number, so that only tables hold names."""
+    parts: list[str | Table] = [_overview(comparison)]
+    if any(run.differences for run in comparison.runs):
+        parts.append(_tests(comparison))
+    for position, run in enumerate(comparison.runs, 2):
+        parts.append(f"Run {position}: {_conclusion(run)}")
+        if run.moved and run.moved.most:
+            rows = [
+                [excerpt(item.item), number(item.baseline), number(item.value), signed(item.difference)]
+                for item in run.moved.most
+            ]
+            parts.append(
+                Table([f"Moved most ({run.moved.figure})", "Baseline", f"Run {position}", "Change"], rows)
+            )
+    return parts
+
+
+def _overview(comparison: Comparison) -> Table:
+    metrics = list(dict.fromkeys(test.metric for run in comparison.runs for test in run.differences))
+    rows = [
+        [
+            f"{position} {excerpt(run.path, 300)}{' (baseline)' if position == 1 else ''}",
+            str(run.verdict),
+            *(number(run.metrics.get(metric)) for metric in metrics),
+            _time(run),
+            number(run.score),
+        ]
+        for position, run in enumerate([comparison.baseline, *comparison.runs], 1)
+    ]
+    return Table(["Run", "Verdict", *metrics, "Time per item", "Score"], rows)
+
+
+def _time(run: ComparedRun) -> str:
+    change = "" if run.time_change is None else f" ({run.time_change:+.1%})"
+    return duration(run.timing.seconds_per_item) + change
+
+
+def _tests(comparison: Comparison) -> Table:
+    rows = [
+        [
+            str(position),
+            test.metric,
+            signed(test.difference),
+            " to ".join(map(signed, test.interval)) if test.interval else UNKNOWN,
+            f"{test.adjusted_p_value:.3f}" if test.adjusted_p_value >= 0.001 else "under 0.001",
+            _finding(test),
+        ]
+        for position, run in enumerate(comparison.runs, 2)
+        for test in run.differences
+    ]
+    return Table(["Run", "Metric", "Change", "95% interval", "Adjusted p", "Finding"], rows)
+
+
+def _finding(test: Difference) -> str:
+    return test.direction if test.significant or test.direction == "same" else "within noise"
+
+
+def _conclusion(run: ComparedRun) -> str:
+    sentences = []
+    if real := [f"{test.metric} is {test.direction}" for test in run.differences if test.significant]:
+        sentences.append(f"the difference is real: {' and '.join(real)}.")
+    elif run.moved:
+        sentences.append("no difference in accuracy can be told from chance.")
+    if run.moved:
+        sentences.append(f"{counted(run.moved.better, 'item')} got better and {run.moved.worse:,} worse.")
+    if spread := run.timing.spread:
+        sentences.append(
+            f"Its {spread.runs} timed executions took {duration(spread.min_s)} to {duration(spread.max_s)}."
+        )
+    return " ".join([*sentences, *(f"Regression: {reason}" for reason in run.regressions)])
+
+
+def _rich_table(table: Table) -> RichTable:
+    drawn = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for index, heading in enumerate(table.header):
+        drawn.add_column(Text(heading), justify="right" if index else "left", overflow="fold")
+    for row in table.rows:
+        drawn.add_row(*(Text(cell, _STYLES.get(cell, "")) for cell in row))
+    return drawn

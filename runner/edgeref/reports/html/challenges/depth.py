@@ -1,0 +1,89 @@
+"""Metrics by condition, and the worst images with maps of their error."""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.colors import to_hex
+from numpy.typing import NDArray
+
+from edgeref.challenges.depth.depth_maps import OUTPUT_SUFFIXES
+from edgeref.challenges.depth.measuring import read_pair
+from edgeref.challenges.pairing import output_files
+from edgeref.messages import excerpt
+from edgeref.reports.html import charts
+from edgeref.reports.html.accuracy import breakdown_card, metrics_cards, spread_cards
+from edgeref.reports.html.blocks import Block, Case, Chart, Gallery, Picture, Swatch
+from edgeref.reports.html.pictures import smooth_colours
+from edgeref.reports.html.subject import Subject, changed_since, lowest
+from edgeref.reports.numerals import number
+
+_CONDITIONS_PLOTTED = 20
+_WORST_RELATIVE_ERROR = 0.5
+_DEPTH_COLOURS, _ERROR_COLOURS = colormaps["viridis_r"], colormaps["RdBu_r"]
+_UNSCORED_GREY = 150
+
+
+def _conditions(subject: Subject) -> list[Block]:
+    if not (rows := subject.result.breakdowns.get("group")):
+        return []
+    weakest = sorted((row["f_score"] or 0, name) for name, row in rows.items())[:_CONDITIONS_PLOTTED]
+    scores, overall = [score for score, _ in weakest], subject.result.metrics["f_score"]
+    marks = {f"all images {number(overall)}": overall}
+    uri = charts.bars(
+        [name for _, name in weakest], scores, list(map(number, scores)), "f_score", marks=marks
+    )
+    return [Chart("F-score by condition", uri=uri), breakdown_card("Metrics by condition", "condition", rows)]
+
+
+def _worst_images(subject: Subject) -> list[Block]:
+    folder, names = output_files(subject.truth.items, subject.outputs, OUTPUT_SUFFIXES, [])
+    cases = [
+        _case(subject, index, folder / names[index]) for index in lowest(subject.statistics.arrays["f_score"])
+    ]
+    steps = {"50% too near": 0.0, "25% too near": 0.25, "right": 0.5, "25% too far": 0.75, "50% too far": 1.0}
+    legend = [Swatch(label, to_hex(_ERROR_COLOURS(place))) for label, place in steps.items()]
+    legend.append(Swatch("not scored", "#" + 3 * f"{_UNSCORED_GREY:02x}"))
+    remark = "Each prediction is scaled to its truth's median, as it is for scoring. In the error maps:"
+    return [Gallery("", remark, cases=cases, legend=legend)]
+
+
+def _case(subject: Subject, index: int, output_file: Path) -> Case:
+    item, arrays = subject.statistics.items[index], subject.statistics.arrays
+    pair = read_pair(subject.truth, index, output_file, subject.challenge.settings)
+    scored, error_m = pair.confidence >= 1, pair.prediction_m - pair.truth_m
+    if not np.isclose(np.abs(error_m[scored]).mean(), arrays["mae"][index], rtol=1e-4):
+        raise changed_since(item)
+    near_m, far_m = np.percentile(pair.truth_m[scored], [1, 99])
+    truth, prediction = (
+        _DEPTH_COLOURS(np.interp(depth_m, [near_m, far_m], [0.0, 1.0]), bytes=True)
+        for depth_m in (pair.truth_m, pair.prediction_m)
+    )
+    errors = _ERROR_COLOURS(
+        (0.5 + error_m / pair.truth_m / (2 * _WORST_RELATIVE_ERROR)).clip(0, 1), bytes=True
+    )
+    pictures = [
+        Picture("Input", subject.input_picture(item)),
+        Picture("Truth", _masked(truth, scored)),
+        Picture("Prediction", smooth_colours(prediction[..., :3])),
+        Picture("Error", _masked(errors, scored)),
+    ]
+    figures = [f"{name} {number(arrays[name][index])}" for name in ("f_score", "abs_rel")]
+    if "group" in arrays:
+        figures.append(excerpt(subject.statistics.labels["groups"][arrays["group"][index]]))
+    legend = [
+        Swatch(f"{near_m + place * (far_m - near_m):.2f} m", to_hex(_DEPTH_COLOURS(place)))
+        for place in (0.0, 0.5, 1.0)
+    ]
+    return Case(excerpt(item), " \N{MIDDLE DOT} ".join(figures), pictures, legend)
+
+
+def _masked(rgba: NDArray[np.uint8], scored: NDArray[np.bool_]) -> str:
+    return smooth_colours(np.where(scored[..., None], rgba[..., :3], np.uint8(_UNSCORED_GREY)))
+
+
+SECTIONS = {
+    "Accuracy": [metrics_cards, spread_cards],
+    "Conditions": [_conditions],
+    "Worst images": [_worst_images],
+}

@@ -1,0 +1,78 @@
+"""Tubes and activities: AP by class, and precision-recall curves."""
+
+from typing import Protocol, cast
+
+from edgeref.challenges.statistics import Statistics
+from edgeref.messages import excerpt
+from edgeref.reports.html import charts
+from edgeref.reports.html.accuracy import breakdown_card, metrics_card, spread_cards, worst_item_cards
+from edgeref.reports.html.blocks import Block, Chart, ChartGrid, Picture, Swatch
+from edgeref.reports.html.subject import Subject
+from edgeref.reports.numerals import number
+
+_CLASSES_PLOTTED = 12
+
+Curves = dict[str, dict[str, charts.Curve]]
+
+
+class _HasCurves(Protocol):
+    def curves(self, statistics: Statistics) -> Curves: ...
+
+
+def _curves(subject: Subject) -> Curves:
+    return cast(_HasCurves, subject.challenge).curves(subject.statistics)
+
+
+def _truth_count(row: dict[str, float | None]) -> float:
+    return row.get("truth") or row.get("positives") or 0
+
+
+def _overview(subject: Subject) -> list[Block]:
+    condition, curves = list(_curves(subject).items())[-1]
+    uri = charts.precision_recall(list(curves.values()), overview=True)
+    remark = f"{condition}. One curve for each class that has truth."
+    return [metrics_card(subject.result), Chart("Precision and recall", remark, uri=uri)]
+
+
+def _class_table(subject: Subject) -> list[Block]:
+    breakdowns = subject.result.breakdowns
+    rows = dict(
+        sorted(breakdowns["class"].items(), key=lambda row: (not _truth_count(row[1]), row[1]["ap"] or 0))
+    )
+    remark = "The weakest first."
+    if empty := sum(not _truth_count(row) for row in rows.values()):
+        counted = "are left out of" if any(row["ap"] is None for row in rows.values()) else "count as 0 in"
+        remark += f" Classes with no truth ({empty} of {len(rows)}) come last, and {counted} the mean."
+    full_scale = 1 if "group" in breakdowns else 100
+    cards: list[Block] = [breakdown_card("AP by class", "class", rows, remark, full_scale)]
+    if "group" in breakdowns:
+        remark = "c: four-wheelers, k: two-wheelers, p: pedestrians; + is a group of them."
+        cards.append(breakdown_card("mAP by kind of agent", "kind", breakdowns["group"], remark, full_scale))
+    return cards
+
+
+def _class_curves(subject: Subject) -> list[Block]:
+    curves, rows = _curves(subject), subject.result.breakdowns["class"]
+    classes = zip(subject.statistics.labels["classes"], rows.values(), strict=True)
+    present = sorted(
+        (pair for pair in classes if _truth_count(pair[1])), key=lambda pair: -_truth_count(pair[1])
+    )
+    plots = [
+        Picture(
+            f"{excerpt(name, 60)}: AP {number(row['ap'])}",
+            charts.precision_recall([by_class[name] for by_class in curves.values()], overview=False),
+        )
+        for name, row in present[:_CLASSES_PLOTTED]
+    ]
+    remark = "A curve that ends early has truth that was never found; one that sinks has confident mistakes."
+    if len(present) > len(plots):
+        remark += f" These are the {len(plots)} commonest of {len(present)} classes."
+    legend = list(map(Swatch, curves, charts.SERIES)) if len(curves) > 1 else []
+    return [ChartGrid("Precision-recall curves", remark, charts=plots, legend=legend)] if plots else []
+
+
+SECTIONS = {
+    "Accuracy": [_overview],
+    "Classes": [_class_table, _class_curves],
+    "Weakest items": [spread_cards, worst_item_cards],
+}

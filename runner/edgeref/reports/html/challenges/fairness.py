@@ -1,0 +1,53 @@
+"""Accuracy by group against the reference group, and by class."""
+
+import numpy as np
+
+from edgeref.messages import excerpt
+from edgeref.reports.html import charts
+from edgeref.reports.html.accuracy import breakdown_card, confusion_card, metrics_cards
+from edgeref.reports.html.blocks import Block, Chart, Listing
+from edgeref.reports.html.subject import Subject
+from edgeref.reports.numerals import percent
+from edgeref.reports.tables import Table
+
+_GROUPS_SHOWN = 30
+
+
+def _groups(subject: Subject) -> list[Block]:
+    every = subject.result.breakdowns["group"]
+    reference = next(name for name, row in every.items() if row["reference"])
+    widest = sorted(every, key=lambda name: (name != reference, -abs(every[name]["gap"] or 0)))[
+        :_GROUPS_SHOWN
+    ]
+    accuracies = [every[name]["accuracy"] or 0 for name in widest]
+    marks = {f"reference {percent(accuracies[0])}": accuracies[0]}
+    uri = charts.bars(
+        widest, accuracies, list(map(percent, accuracies)), "Accuracy", stressed=reference, marks=marks
+    )
+    remark = f"The reference group is {excerpt(reference)}. A gap to either side of it costs fairness."
+    rows = [
+        [
+            excerpt(name),
+            f"{every[name]['images']:,.0f}",
+            percent(every[name]["accuracy"]),
+            "reference" if name == reference else f"{100 * (every[name]['gap'] or 0):+.1f} points",
+        ]
+        for name in widest
+    ]
+    gaps = Listing(
+        "Gaps",
+        "The widest first. spd is their mean size, the reference's 0 included.",
+        table=Table(["Group", "Images", "Accuracy", "Gap"], rows),
+    )
+    return [Chart("Accuracy by group", remark, uri=uri), gaps]
+
+
+def _classes(subject: Subject) -> list[Block]:
+    arrays, names = subject.statistics.arrays, subject.statistics.labels["classes"]
+    counts = np.zeros((len(names), len(names)), np.int64)
+    np.add.at(counts, (arrays["label"], arrays["predicted"]), 1)
+    by_class = breakdown_card("Accuracy by class", "class", subject.result.breakdowns["class"], full_scale=1)
+    return [by_class, confusion_card(counts, names, "image")]
+
+
+SECTIONS = {"Accuracy": [metrics_cards], "Groups": [_groups], "Classes": [_classes]}

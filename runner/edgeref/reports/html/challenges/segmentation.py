@@ -1,0 +1,135 @@
+"""Dice by class, the confusion matrix, and the worst images with their errors."""
+
+import colorsys
+from pathlib import Path
+
+import numpy as np
+from matplotlib.colors import to_hex, to_rgb
+from numpy.typing import NDArray
+
+from edgeref.challenges.pairing import output_files
+from edgeref.challenges.segmentation.dice import confusion, image_dice
+from edgeref.challenges.segmentation.label_maps import read_prediction, read_truth
+from edgeref.messages import counted, excerpt
+from edgeref.reports.html.accuracy import breakdown_card, confusion_card, spread_cards
+from edgeref.reports.html.blocks import Block, Case, Gallery, Listing, Picture, Swatch
+from edgeref.reports.html.pictures import flat_colours
+from edgeref.reports.html.subject import Subject, changed_since, lowest
+from edgeref.reports.numerals import number, percent, signed
+from edgeref.reports.tables import Table
+
+_RINGED_PIXELS = 200
+_COLOURS = (
+    *("#28303d", "#dfe7f2", "#d98861", "#9467bd", "#8c8c3a", "#96663a", "#f5b82e"),
+    *("#3b7dd8", "#8fd6ea", "#e0452b", "#f06fc4", "#c4b69c", "#7d8796", "#3ccf9e"),
+)
+_ERRORS = [
+    Swatch("right", "#eef1f5"),
+    Swatch("wrong class", "#f0a340"),
+    Swatch("invented class, ringed where it is small", "#c81e4b"),
+    Swatch("not scored", "#ffffff"),
+]
+_RIGHT, _WRONG, _INVENTED, _UNSCORED = range(4)
+
+
+def _class_dice(subject: Subject) -> list[Block]:
+    remark = "A class is invented in an image when it is predicted there and the truth has none of it."
+    return [
+        breakdown_card("Dice by class", "class", subject.result.breakdowns["class"], remark, full_scale=1)
+    ]
+
+
+def _confusions(subject: Subject) -> list[Block]:
+    return [
+        confusion_card(subject.statistics.arrays["confusion"], subject.statistics.labels["classes"], "pixel")
+    ]
+
+
+def _costs(subject: Subject) -> list[Block]:
+    """Each invented or missed class puts a 0 into its image's mean, however few its pixels."""
+    hits, in_truth, predicted = (
+        subject.statistics.arrays[name] for name in ("hits", "in_truth", "predicted")
+    )
+    present = in_truth > 0
+    invented, missed = (predicted > 0) & ~present, present & (hits == 0)
+    gain = image_dice(hits, in_truth, predicted * present).mean() - subject.statistics.arrays["dice"].mean()
+    rows = [
+        ["Images with an invented class", f"{invented.any(axis=1).sum():,} of {len(hits):,}"],
+        ["Dice gained if invented classes did not count", signed(gain)],
+        ["Images with a class wholly missed", f"{missed.any(axis=1).sum():,} of {len(hits):,}"],
+        ["Pixels given the right class", percent(hits.sum() / in_truth.sum())],
+    ]
+    remark = "One stray pixel of a class that is not there adds a zero to that image's mean."
+    return [Listing("Where Dice is lost", remark, table=Table(["Cause", "Value"], rows))]
+
+
+def _worst_images(subject: Subject) -> list[Block]:
+    truth = subject.truth
+    folder, names = output_files(truth.items, subject.outputs, [".png"], [])
+    worst = lowest(subject.statistics.arrays["dice"])
+    cases = [
+        _case(subject, index, truth.folder / truth.items[index], folder / names[index]) for index in worst
+    ]
+    return [Gallery("", "In the error maps:", cases=cases, legend=_ERRORS)]
+
+
+def _case(subject: Subject, index: int, truth_file: Path, output_file: Path) -> Case:
+    statistics, settings = subject.statistics, subject.challenge.settings
+    item, names = statistics.items[index], statistics.labels["classes"]
+    truth, prediction = read_truth(truth_file, settings), read_prediction(output_file, settings)
+    counts = confusion(truth, prediction, len(names))
+    hits, in_truth, predicted = counts.diagonal(), counts.sum(1), counts.sum(0)
+    if not np.isclose(image_dice(hits, in_truth, predicted), statistics.arrays["dice"][index]):
+        raise changed_since(item)
+    invented = np.flatnonzero((predicted > 0) & (in_truth == 0))
+    missed = np.flatnonzero((in_truth > 0) & (hits == 0))
+    colours = [_colour(class_id) for class_id in range(len(names))]
+    palette = _palette(colours + ["#ffffff"] * (256 - len(names)))
+    errors = _error_map(truth, prediction, invented, len(names))
+    pictures = [
+        Picture("Input", subject.input_picture(item)),
+        Picture("Truth", flat_colours(palette[truth])),
+        Picture("Prediction", flat_colours(palette[prediction])),
+        Picture("Error", flat_colours(_palette([swatch.colour for swatch in _ERRORS])[errors])),
+    ]
+    faults = {
+        "Invented": [f"{names[i]} ({counted(int(predicted[i]), 'pixel')})" for i in invented],
+        "Missed": [names[i] for i in missed],
+    }
+    return Case(
+        excerpt(item),
+        f"Dice {number(statistics.arrays['dice'][index])}",
+        pictures,
+        [Swatch(excerpt(names[i]), colours[i]) for i in np.flatnonzero(in_truth + predicted)],
+        [excerpt(f"{fault}: {', '.join(classes)}", 400) for fault, classes in faults.items() if classes],
+    )
+
+
+def _error_map(
+    truth: NDArray[np.uint8], prediction: NDArray[np.uint8], invented: NDArray[np.intp], classes: int
+) -> NDArray[np.uint8]:
+    errors = np.where(truth == prediction, _RIGHT, _WRONG).astype(np.uint8)
+    errors[truth >= classes] = _UNSCORED
+    rows, columns = np.ogrid[: truth.shape[0], : truth.shape[1]]
+    radius = max(truth.shape) / 28
+    for class_id in invented:
+        pixels = (prediction == class_id) & (truth < classes)
+        errors[pixels] = _INVENTED
+        if len(places := np.argwhere(pixels)) <= _RINGED_PIXELS:
+            row, column = places[len(places) // 2]
+            errors[np.abs(np.hypot(rows - row, columns - column) - radius) < radius / 9] = _INVENTED
+    return errors
+
+
+def _colour(class_id: int) -> str:
+    if class_id < len(_COLOURS):
+        return _COLOURS[class_id]
+    # Steps of the golden ratio keep neighbouring ids far apart in hue.
+    return to_hex(colorsys.hsv_to_rgb(class_id * 0.618 % 1, 0.65, 0.6 + 0.15 * (class_id % 3)))
+
+
+def _palette(colours: list[str]) -> NDArray[np.uint8]:
+    return np.round(255 * np.array([to_rgb(colour) for colour in colours])).astype(np.uint8)
+
+
+SECTIONS = {"Accuracy": [_class_dice, _confusions, spread_cards, _costs], "Worst images": [_worst_images]}

@@ -1,0 +1,59 @@
+"""What was run, and what it printed."""
+
+import json
+from pathlib import Path
+
+from edgeref.contract.execution import STDERR_NAME, STDOUT_NAME
+from edgeref.contract.result import Result
+from edgeref.messages import excerpt, printable
+from edgeref.reports.html.blocks import Block, Facts, Log
+
+_LOG_BYTES = 32 << 10
+
+
+def log_blocks(folder: Path) -> list[Block]:
+    return [log for name in (STDERR_NAME, STDOUT_NAME) if (log := _log(folder / name))]
+
+
+def _log(path: Path) -> Log | None:
+    try:
+        if path.is_symlink() or not path.is_file():
+            return None
+        with path.open("rb") as file:
+            skipped = file.seek(max(0, path.stat().st_size - _LOG_BYTES))
+            text = file.read(_LOG_BYTES).decode(errors="replace")
+    except OSError:
+        return None
+    # Of a progress bar's many states, a terminal shows the last.
+    lines = [line.rstrip("\r").rpartition("\r")[2] for line in text.rstrip().split("\n")]
+    remark = f"The last {_LOG_BYTES >> 10} KB. The run's folder has the whole log." if skipped else ""
+    return Log(path.name, remark, text=printable("\n".join(lines))) if text.strip() else None
+
+
+def record_blocks(result: Result, show_paths: bool) -> list[Block]:
+    run: dict[str, object] = {}
+    for name, source in (("submission", result.submission), ("data", result.data)):
+        if source:
+            run |= {name: source.path if show_paths else None, f"{name} digest": source.digest}
+    run["kind"] = result.submission and result.submission.kind
+    if result.executions:
+        run |= result.environment.model_dump()
+    run["edgeref"] = result.edgeref_version
+    settings = result.settings | (result.limits.model_dump() if result.limits else {})
+    cards = {"Run": facts(run), "Settings and limits": facts(settings)}
+    return [Facts(title, facts=known) for title, known in cards.items() if known]
+
+
+def facts(values: dict[str, object]) -> dict[str, str]:
+    """Those that are known, as text."""
+    return {name: excerpt(_text(value), 600) for name, value in values.items() if value is not None}
+
+
+def _text(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, list):
+        return ", ".join(map(_text, value))
+    if isinstance(value, float):
+        return f"{value:.10g}"
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else str(value)

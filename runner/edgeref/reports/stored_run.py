@@ -1,0 +1,37 @@
+"""A run folder, read back."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgeref.challenges.registry import AnyChallenge, configure
+from edgeref.challenges.statistics import STATISTICS_NAME, Statistics
+from edgeref.contract.result import RESULT_NAME, Result
+from edgeref.errors import UsageError, blame
+from edgeref.messages import excerpt
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    folder: Path
+    result: Result
+
+    @classmethod
+    def open(cls, path: Path) -> "StoredRun":
+        """`path` is a folder that `--out` wrote, or a result's own file."""
+        folder, file = (path.parent, path) if path.is_file() else (path, path / RESULT_NAME)
+        if not file.is_file():
+            found = f"holds no {RESULT_NAME}" if path.is_dir() else "does not exist"
+            raise UsageError(
+                f"{excerpt(path, 300)} {found}. Give a folder that `edgeref run --out` or `edgeref score "
+                "--out` wrote."
+            )
+        with blame(UsageError, f"In {excerpt(folder, 300)}: "):
+            return cls(folder, Result.load(file))
+
+    def challenge(self) -> AnyChallenge:
+        result = self.result
+        return configure(result.base_challenge or result.challenge, result.challenge, result.settings)
+
+    def statistics(self) -> Statistics:
+        with blame(UsageError):
+            return Statistics.load(self.folder / STATISTICS_NAME)
