@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, field_validator, model_validator
 
+from edgeref.contract.device import DeviceProfile
 from edgeref.contract.manifest import Kind
 from edgeref.contract.models import Authored, validate
 from edgeref.contract.result import Clock
@@ -76,6 +77,9 @@ class Track(Authored):
     @property
     def has_split(self) -> bool:
         return self.private_share is not None or self.private_items is not None
+
+    def uses_containers(self, device: DeviceProfile) -> bool:
+        return device.executor == "docker" and set(self.kinds) != {"predictions"}
 
     @model_validator(mode="after")
     def _has_one_split(self) -> Self:

@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -42,6 +43,18 @@ def refusing_when_full() -> Iterator[None]:
         if "SQLITE_FULL" in codes or "53100" in codes:
             raise _disk_full() from None
         raise
+
+
+@contextmanager
+def incoming_folder(contest: Contest) -> Iterator[Path]:
+    """A folder for one file that is arriving, on the disk where it will stay."""
+    with refusing_when_full():
+        contest.incoming.mkdir(exist_ok=True)
+        folder = Path(tempfile.mkdtemp(dir=contest.incoming))
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def flush(*paths: Path | str) -> None:

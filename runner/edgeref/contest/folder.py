@@ -5,13 +5,14 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Self
 
 from edgeref.challenges.registry import AnyChallenge, load_challenge
 from edgeref.contest.config import CONFIG_NAME, ContestConfig, Track, load_config
 from edgeref.contest.refusals import Conflict, NotFound, Refusal
+from edgeref.contest.standings import Standings
 from edgeref.contest.store import FORMAT_VERSION, Store, postgresql_url, sqlite_url
 from edgeref.contest.tables import Submission
 from edgeref.contract.device import DeviceProfile
@@ -47,6 +48,7 @@ class Contest:
         self._stamp = self._config_stamp()
         self._config = load_config(self.config_path)
         self.store = self._open_store()
+        self.standings = Standings(self.store)
 
     def __enter__(self) -> Self:
         return self
@@ -111,7 +113,7 @@ class Contest:
             yield
 
     def _named(self, name_or_file: str) -> str | Path:
-        return self.path(name_or_file) if name_or_file.lower().endswith((".toml", ".json")) else name_or_file
+        return self.path(name_or_file) if name_or_file.lower().endswith(".toml") else name_or_file
 
     def _config_stamp(self) -> tuple[int, ...] | None:
         try:
@@ -141,6 +143,12 @@ def store_at(folder: Path, database: str | None) -> Store:
     """The environment's URL goes first, so that a password need not stand in contest.toml."""
     url = os.environ.get(DATABASE_VARIABLE) or database
     return Store(postgresql_url(url) if url else sqlite_url(folder / DATABASE_NAME))
+
+
+def require_empty(store: Store) -> None:
+    with closing(store):
+        if store.format_version() is not None:
+            raise UsageError(f"The database {store.url} holds a contest already. Name an empty one.")
 
 
 def bar_settings(challenge: AnyChallenge) -> list[str]:

@@ -53,7 +53,8 @@ class Store:
             with self.engine.connect() as connection:
                 if not sql.inspect(connection).has_table("alembic_version"):
                     return None
-                return connection.scalar(sql.text("SELECT version_num FROM alembic_version"))
+                version: str | None = connection.scalar(sql.text("SELECT version_num FROM alembic_version"))
+                return version
         except DBAPIError as error:
             raise UsageError(
                 f"Cannot open the database {self.url} ({excerpt(error.orig, 300)}). Check that it is running "

@@ -35,17 +35,12 @@ class Totals(Record):
         )
 
     def rounded(self, digits: int) -> Self:
-        """Long figures would let a team read single answers from the difference between two entries."""
+        figures = {name: rounded(value, digits) for name, value in self if isinstance(value, float)}
+        interval = self.score_interval and tuple(rounded(end, digits) for end in self.score_interval)
+        metrics = {name: rounded(value, digits) for name, value in self.metrics.items()}
+        return self.model_copy(update=figures | {"score_interval": interval, "metrics": metrics})
 
-        def short(value: float | None) -> float | None:
-            return None if value is None else float(f"{value:.{digits}g}")
 
-        return self.model_copy(
-            update={
-                "score": short(self.score),
-                "score_interval": self.score_interval and tuple(map(short, self.score_interval)),
-                "accuracy": short(self.accuracy),
-                "seconds_per_item": short(self.seconds_per_item),
-                "metrics": {name: short(value) for name, value in self.metrics.items()},
-            }
-        )
+def rounded(value: float | None, digits: int) -> float | None:
+    """Long figures would let a team read single answers from the difference between two entries."""
+    return None if value is None else float(f"{value:.{digits}g}")

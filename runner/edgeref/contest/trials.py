@@ -12,8 +12,9 @@ from edgeref.contest import queue
 from edgeref.contest.config import Track
 from edgeref.contest.disk import flush_tree
 from edgeref.contest.folder import Contest, log
+from edgeref.contest.images import with_pinned_image
 from edgeref.contest.splits import totals_by_split
-from edgeref.contest.tables import Attempt, DeviceImage, StoredResult
+from edgeref.contest.tables import Attempt, StoredResult
 from edgeref.contest.totals import Totals
 from edgeref.contract.device import DeviceProfile
 from edgeref.contract.result import RESULT_NAME, Clock, Result
@@ -53,7 +54,7 @@ def next_trial(contest: Contest, attempt: Attempt) -> Trial | None:
     for name, data in data_sets.items():
         if (result := _stored(folder / name)) is None:
             folder.mkdir(parents=True, exist_ok=True)
-            device = contest.device(track)
+            device = with_pinned_image(contest, contest.device(track))
             return Trial(
                 name=name,
                 submission=contest.upload_path(submission),
@@ -71,8 +72,7 @@ def next_trial(contest: Contest, attempt: Attempt) -> Trial | None:
 
 def ranking_clock(track: Track, device: DeviceProfile) -> Clock:
     """Only a container can be watched."""
-    is_watched = device.executor == "docker" and track.kinds != ["predictions"]
-    return track.clock if is_watched else "reported"
+    return track.clock if track.uses_containers(device) else "reported"
 
 
 def conclude(contest: Contest, attempt: Attempt) -> bool:
@@ -96,8 +96,6 @@ def _gather(contest: Contest, attempt: Attempt, folder: Path) -> StoredResult:
         raise RefereeError(last.message if last else "The attempt ended without a run.")
     shown, private = Totals(verdict=last.verdict), None
     if hidden:
-        if attempt.judging.reason != "rescore":
-            _check_image(contest, attempt, hidden)
         track = contest.track(attempt.judging.submission.track)
         shown, private = totals_by_split(contest, track, hidden, folder / HIDDEN)
     return StoredResult(
@@ -106,17 +104,6 @@ def _gather(contest: Contest, attempt: Attempt, folder: Path) -> StoredResult:
         public_run=public and public.model_dump(mode="json"),
         hidden_run=hidden and hidden.model_dump(mode="json"),
     )
-
-
-def _check_image(contest: Contest, attempt: Attempt, result: Result) -> None:
-    with contest.store.read() as session:
-        pinned = session.get(DeviceImage, attempt.judging.device)
-    used = result.environment.image
-    if pinned and used and used != pinned.image_id and not attempt.judging.submission.own_environment:
-        raise RefereeError(
-            f"The run used the image {used}, but contestants get {pinned.image_id}. Load that one with "
-            "`edgeref image load`, or hand out the new one with `edgeref contest set-image`."
-        )
 
 
 def _write_report(run_folder: Path) -> None:

@@ -1,0 +1,32 @@
+"""What the organiser's commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from edgeref.cli.serve import require_server
+
+if TYPE_CHECKING:
+    from edgeref.contest.folder import Contest
+
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The contest's folder.", show_default=False)]
+TrackOption = Annotated[str | None, typer.Option("--track", help="The track's name.")]
+DatabaseOption = Annotated[
+    str | None,
+    typer.Option("--database", metavar="URL", help="An empty PostgreSQL database, in place of SQLite."),
+]
+
+
+@contextmanager
+def opened(folder: Path) -> Iterator[Contest]:
+    """Import the contest's modules inside this block, where the server extra is known to be there."""
+    require_server()
+    from edgeref.contest.folder import Contest
+
+    with Contest(folder) as contest:
+        yield contest

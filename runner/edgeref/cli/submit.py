@@ -1,0 +1,110 @@
+"""`edgeref submit`"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from edgeref.cli import output
+from edgeref.cli.options import JsonOption
+from edgeref.errors import InvalidSubmission, UsageError
+from edgeref.messages import printable
+from edgeref.verdicts import Verdict
+
+if TYPE_CHECKING:
+    from edgeref.contest.client import Client, Document
+
+
+def command(
+    server: Annotated[
+        str, typer.Option(envvar="EDGEREF_SERVER", metavar="URL", help="The contest's address.")
+    ],
+    token: Annotated[str, typer.Option(envvar="EDGEREF_TOKEN", help="Your team's token.")],
+    submission: Annotated[
+        Path | None, typer.Argument(help="A folder, zip, .pyz, model or predictions file.")
+    ] = None,
+    track: Annotated[str | None, typer.Option(help="Needed where the contest has several.")] = None,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Wait for the verdict, and exit with its status.")
+    ] = False,
+    history: Annotated[bool, typer.Option("--history", help="List your submissions and your quota.")] = False,
+    show: Annotated[str | None, typer.Option(metavar="ID", help="Show an earlier submission.")] = None,
+    cancel: Annotated[
+        str | None, typer.Option(metavar="ID", help="Cancel one that has not finished.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Send a submission to a contest, or look at those that you have sent."""
+    from edgeref.contest.client import Client
+
+    if sum(map(bool, (submission, history, show, cancel))) != 1:
+        raise UsageError("Give a submission, or one of --history, --show and --cancel.")
+    client = Client(server, token)
+    if history:
+        return _print_history(client, track, as_json)
+    if cancel:
+        return _print(client, client.cancel(cancel), as_json)
+    entry = _send(client, submission, track, as_json) if submission else client.submission(show or "")
+    if wait:
+        output.note(_state(entry))
+        entry = client.wait(entry, lambda latest: output.note(_state(latest)))
+    _print(client, entry, as_json)
+    if wait:
+        raise typer.Exit(Verdict(entry["verdict"]).exit_status if entry["verdict"] else 1)
+    return None
+
+
+def _send(client: Client, submission: Path, track: str | None, as_json: bool) -> Document:
+    try:
+        entry = client.submit(submission, track, output.progress())
+    except InvalidSubmission as error:
+        if as_json:
+            output.print_json({"id": None, "verdict": error.verdict, "message": str(error)})
+        raise
+    for warning in entry["warnings"]:
+        output.note(f"warning: {warning}")
+    return entry
+
+
+def _state(entry: Document) -> str:
+    place = f", number {entry['place_in_queue']} in the queue" if entry["place_in_queue"] else ""
+    return f"{entry['id']}: {entry['verdict'] or entry['status']}{place}"
+
+
+def _print(client: Client, entry: Document, as_json: bool) -> None:
+    if as_json:
+        return output.print_json(entry)
+    lines = [_state(entry), *filter(None, [entry["message"]])]
+    figures = {"score": entry["score"], **entry["metrics"], "seconds an item": entry["seconds_per_item"]}
+    if entry["private"]:
+        figures["private score"] = entry["private"]["score"]
+    lines += [f"  {name}: {value:.15g}" for name, value in figures.items() if value is not None]
+    if public := entry["public_run"]:
+        lines.append(f"On the public data: {public['verdict']}")
+        lines += [f"  {client.public_address(entry['id'], file)}" for file in public["files"]]
+    return print(printable("\n".join(lines)))
+
+
+def _print_history(client: Client, track: str | None, as_json: bool) -> None:
+    entries, quotas = client.history(track), client.team()["quotas"]
+    if as_json:
+        return output.print_json({"submissions": entries, "quotas": quotas})
+    rows = [
+        [
+            e["id"],
+            e["track"],
+            e["submitted_at"][:19],
+            e["verdict"] or e["status"],
+            e["place_in_queue"],
+            e["score"],
+        ]
+        for e in entries
+    ]
+    header = ["id", "track", "submitted (UTC)", "state", "place", "score"]
+    output.print_table([header, *(["" if cell is None else cell for cell in row] for row in rows)])
+    for quota in quotas:
+        left = "no limit" if quota["remaining"] is None else f"{quota['remaining']} left"
+        print(printable(f"Quota for {quota['track']}: {left}"))
+    return None

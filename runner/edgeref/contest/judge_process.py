@@ -1,0 +1,114 @@
+"""The local judge's child process: see local_judge.py."""
+
+import fcntl
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from queue import SimpleQueue
+
+from sqlalchemy.exc import OperationalError
+
+from edgeref import referee
+from edgeref.contest import queue
+from edgeref.contest.admission import check_hub_owner
+from edgeref.contest.folder import Contest
+from edgeref.contest.images import ready_on_this_machine
+from edgeref.contest.refusals import StaleAttempt
+from edgeref.contest.rescoring import rescore
+from edgeref.contest.tables import Attempt
+from edgeref.contest.trials import Trial, conclude, next_trial
+from edgeref.contract.result import RESULT_NAME, Result
+from edgeref.errors import Cancelled, EdgerefError, InvalidSubmission, as_ruling
+
+_GRACE_S = 15
+"""For removing a container. Scoring does not look for a cancellation, and has nothing to clear up."""
+
+
+def main(folder: Path) -> None:
+    answers = os.fdopen(os.dup(1), "wb", buffering=0)
+    # Libraries print, and that must not pass for an answer.
+    os.dup2(2, 1)
+    orders: SimpleQueue[str | None] = SimpleQueue()
+    dismissed = threading.Event()
+    threading.Thread(target=_take_orders, args=[orders, dismissed], daemon=True).start()
+    with Contest(folder) as contest, suppress(BrokenPipeError):
+        for attempt_id in iter(orders.get, None):
+            # The parent hands back an attempt that is still running when this answers.
+            with suppress(OperationalError):
+                _judge_or_fail(contest, attempt_id, dismissed)
+            answers.write(b"\n")
+
+
+def _take_orders(orders: SimpleQueue[str | None], dismissed: threading.Event) -> None:
+    with open(0, "rb", buffering=0, closefd=False) as lines:
+        for line in lines:
+            orders.put(line.decode().strip())
+    dismissed.set()
+    orders.put(None)
+    time.sleep(_GRACE_S)
+    os._exit(1)
+
+
+def _judge_or_fail(contest: Contest, attempt_id: str, dismissed: threading.Event) -> None:
+    try:
+        judge(contest, queue.current_attempt(contest, attempt_id), dismissed)
+    except (Cancelled, StaleAttempt):
+        pass
+    except OperationalError:
+        raise
+    except Exception as error:
+        queue.fail(contest, attempt_id, str(error if isinstance(error, EdgerefError) else as_ruling(error)))
+
+
+def judge(contest: Contest, attempt: Attempt, cancel: threading.Event) -> None:
+    with _turn_on_the_machine(contest, attempt):
+        if attempt.judging.reason == "rescore":
+            rescore(contest, attempt)
+        else:
+            while trial := next_trial(contest, attempt):
+                _run(contest, attempt, trial, cancel)
+        if not cancel.is_set():
+            conclude(contest, attempt)
+
+
+def _run(contest: Contest, attempt: Attempt, trial: Trial, cancel: threading.Event) -> None:
+    submission = attempt.judging.submission
+    device = (
+        ready_on_this_machine(contest, trial.device) if attempt.judging.venue == "board" else trial.device
+    )
+    try:
+        if submission.hub_job and submission.team:
+            check_hub_owner(submission.hub_job, device, submission.team)
+    except InvalidSubmission as error:
+        result = Result(challenge=trial.challenge.name, verdict=error.verdict, message=str(error))
+    else:
+        result = referee.run(
+            trial.submission,
+            trial.challenge,
+            trial.data,
+            device=device,
+            out=trial.out,
+            clock=trial.clock,
+            repeat=trial.repeat,
+            strict_clock=True,
+            cancel=cancel,
+        )
+    trial.out.mkdir(exist_ok=True)
+    result.save(trial.out / RESULT_NAME)
+
+
+@contextmanager
+def _turn_on_the_machine(contest: Contest, attempt: Attempt) -> Iterator[None]:
+    """The child of a server that was killed may still be stopping its run."""
+    with (contest.folder / "machine.lock").open("a") as lock:
+        if attempt.judging.venue != "aihub":
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,173 @@
+"""The leaderboard and the data of its plots. Ranks follow exact scores; what is shown is rounded."""
+
+import math
+from collections.abc import Iterable
+from datetime import date, datetime
+from itertools import groupby
+from typing import Any, Literal
+
+from pydantic import Field
+
+from edgeref.contest.config import ContestConfig
+from edgeref.contest.folder import Contest
+from edgeref.contest.refusals import Forbidden
+from edgeref.contest.schedule import frozen_since, is_revealed, phase_named
+from edgeref.contest.standings import Ranking, Run, View
+from edgeref.contest.tables import now
+from edgeref.contest.totals import rounded
+from edgeref.contract.models import Record
+
+Split = Literal["public", "private"]
+
+PAGE_SIZE = 100
+_PLOTTED_TEAMS = 100
+
+
+class Standing(Record):
+    """One submission's rounded totals."""
+
+    team: str
+    score: float
+    score_interval: tuple[float, float] | None = Field(description="95%, with the time held fixed.")
+    accuracy: float | None
+    seconds_per_item: float | None
+    submitted_at: datetime
+
+
+class Entry(Standing):
+    """A team's best accepted submission."""
+
+    rank: int
+    submissions: int = Field(description="How many of the team's submissions have been judged.")
+
+
+class Leaderboard(Record):
+    track: str
+    phase: str
+    split: Split | None = Field(description="Null where the track has no split.")
+    frozen_since: datetime | None = Field(description="Later submissions are left out until the end.")
+    teams: int = Field(description="The number of entries on all pages.")
+    entries: list[Entry]
+    baseline: Standing | None = Field(description="The organiser's reference solution.")
+    fastest: Standing | None = Field(description="Of all accepted submissions.")
+    most_accurate: Standing | None
+
+
+class Day(Record):
+    """The records so far at the end of one day, in the contest's time zone."""
+
+    day: date
+    score: float
+    accuracy: float | None
+    seconds_per_item: float | None
+
+
+class Plots(Record):
+    points: list[Standing] = Field(description="The entries of the first hundred teams.")
+    front: list[Standing] = Field(
+        description="Accepted submissions that none beats on both counts, fastest first."
+    )
+    days: list[Day] = Field(description="Each day on which a submission was accepted.")
+
+
+def view_of(contest: Contest, track: str | None, phase: str | None, split: Split | None = None) -> View:
+    """What everyone may see now. With no `split`, that is the private one once it is revealed."""
+    config, moment = contest.config, now()
+    chosen, period = contest.track(track), phase_named(config, phase, moment)
+    revealed = chosen.has_split and is_revealed(config, moment)
+    if split == "private" and not revealed:
+        raise Forbidden(
+            "There is no private leaderboard until the contest ends, and only for a track with a split."
+        )
+    return View(
+        chosen.name, period.name, frozen_since(config, period, moment), revealed and split != "public"
+    )
+
+
+def leaderboard(contest: Contest, view: View, offset: int = 0, limit: int = PAGE_SIZE) -> Leaderboard:
+    ranking, digits = contest.standings.ranking(view), contest.config.digits
+    page = ranking.in_order[offset : offset + limit]
+
+    def shown(run: Run | None) -> Standing | None:
+        return run and _standing(run, digits)
+
+    return Leaderboard(
+        track=view.track,
+        phase=view.phase,
+        split=("private" if view.private else "public") if contest.track(view.track).has_split else None,
+        frozen_since=view.frozen_since,
+        teams=len(ranking.teams),
+        entries=[
+            Entry(rank=rank, submissions=team.submissions, **_figures(team.best, digits))
+            for rank, team in enumerate(page, offset + 1)
+        ],
+        baseline=shown(ranking.reference),
+        fastest=shown(ranking.fastest),
+        most_accurate=shown(ranking.most_accurate),
+    )
+
+
+def plots(contest: Contest, view: View) -> Plots:
+    ranking, config = contest.standings.ranking(view), contest.config
+    key = config.digits, config.timezone
+    if key not in ranking.derived:
+        ranking.derived[key] = _plots(ranking, config)
+    made: Plots = ranking.derived[key]
+    return made
+
+
+def _plots(ranking: Ranking, config: ContestConfig) -> Plots:
+    runs = [run for team in ranking.teams.values() for run in team.runs]
+    return Plots(
+        points=[_standing(team.best, config.digits) for team in ranking.in_order[:_PLOTTED_TEAMS]],
+        front=[_standing(run, config.digits) for run in _pareto_front(runs)],
+        days=_records_by_day(runs, config),
+    )
+
+
+def _pareto_front(runs: Iterable[Run]) -> list[Run]:
+    timed = [
+        (seconds, -run.totals.accuracy, run.submitted_at, run.id, run)
+        for run in runs
+        if (seconds := run.totals.seconds_per_item) and run.totals.accuracy is not None
+    ]
+    front, record = [], math.inf
+    for _, error, _, _, run in sorted(timed):
+        if error < record:
+            front.append(run)
+            record = error
+    return front
+
+
+def _records_by_day(runs: Iterable[Run], config: ContestConfig) -> list[Day]:
+    zone, days = config.zone, []
+    score, accuracy, seconds = -math.inf, -math.inf, math.inf
+    in_order = sorted(runs, key=lambda run: run.submitted_at)
+    for day, group in groupby(in_order, lambda run: run.submitted_at.astimezone(zone).date()):
+        for run in group:
+            score = max(score, run.score)
+            accuracy = accuracy if run.totals.accuracy is None else max(accuracy, run.totals.accuracy)
+            seconds = min(seconds, run.totals.seconds_per_item or math.inf)
+        records = {"score": score, "accuracy": accuracy, "seconds_per_item": seconds}
+        shown = {
+            name: rounded(best, config.digits) if math.isfinite(best) else None
+            for name, best in records.items()
+        }
+        days.append(Day.model_validate(shown | {"day": day}))
+    return days
+
+
+def _standing(run: Run, digits: int) -> Standing:
+    return Standing(**_figures(run, digits))
+
+
+def _figures(run: Run, digits: int) -> dict[str, Any]:
+    totals = run.totals
+    return {
+        "team": run.team,
+        "submitted_at": run.submitted_at.replace(microsecond=0),
+        "score": rounded(run.score, digits),
+        "score_interval": totals.score_interval and [rounded(end, digits) for end in totals.score_interval],
+        "accuracy": rounded(totals.accuracy, digits),
+        "seconds_per_item": rounded(totals.seconds_per_item, digits),
+    }

@@ -1,0 +1,80 @@
+"""Finds the organiser's mistakes before a contestant does."""
+
+from pathlib import Path
+
+from edgeref.challenges.registry import AnyChallenge
+from edgeref.contest.admission import KIND_NAMES
+from edgeref.contest.config import Track
+from edgeref.contest.folder import Contest
+from edgeref.contest.splits import private_mask
+from edgeref.contract.device import DeviceProfile
+from edgeref.contract.manifest import Kind
+from edgeref.errors import UsageError, blame, require_extra
+
+
+def check_tracks(contest: Contest, *, decode_truth: bool) -> list[str]:
+    """Raises `UsageError` for a track that cannot be judged, and returns warnings."""
+    warnings = []
+    for track in contest.config.tracks:
+        try:
+            warnings += [f"Track '{track.name}': {text}" for text in _check(contest, track, decode_truth)]
+        except UsageError as error:
+            raise UsageError(f"Track '{track.name}': {error}") from None
+    return warnings
+
+
+def possible_kinds(challenge: AnyChallenge, device: DeviceProfile) -> list[Kind]:
+    """Those that can get a score."""
+    kinds: list[Kind] = ["program"] if device.executor == "docker" else []
+    if challenge.tensors():
+        kinds += ["model"] if device.executor == "docker" else ["aihub_job", "model"]
+    untimed = dict.fromkeys(set(challenge.metric_names) - set(challenge.time_metrics(1.0)), 1.0)
+    if challenge.score(untimed, None, None) is not None:
+        kinds.append("predictions")
+    return kinds
+
+
+def check_data(challenge: AnyChallenge, folder: Path, *, needs_inputs: bool, decode_truth: bool) -> list[str]:
+    """The names of its items."""
+    if not folder.exists():
+        raise UsageError(f"There is no data at {folder}. Check the path.")
+    with blame(UsageError):
+        paths = challenge.locate(folder)
+        truth = challenge.load_truth(paths)
+        if needs_inputs and paths.inputs is None:
+            raise UsageError(f"{folder} has no inputs to run on. A data folder holds input/ and truth/.")
+        if needs_inputs and paths.inputs:
+            challenge.input_files(truth, paths.inputs)
+        if decode_truth:
+            challenge.check_truth(truth)
+    return list(truth.items)
+
+
+def _check(contest: Contest, track: Track, decode_truth: bool) -> list[str]:
+    challenge, device = contest.challenge(track), contest.device(track)
+    possible = possible_kinds(challenge, device)
+    if unfit := [kind for kind in track.kinds if kind not in possible]:
+        raise UsageError(
+            f"{KIND_NAMES[unfit[0]]} gets no score from {challenge.name} on {device.name}. Choose 'kinds' "
+            f"from: {', '.join(possible) or 'none'}."
+        )
+    runs = track.kinds != ["predictions"]
+    if runs and device.executor == "aihub":
+        require_extra("aihub", "qai_hub")
+    items = check_data(challenge, contest.path(track.data), needs_inputs=runs, decode_truth=decode_truth)
+    if track.has_split:
+        private_mask(contest, track, items)
+    if track.public_data:
+        _check_public(contest, contest.path(track.public_data))
+        check_data(challenge, contest.path(track.public_data), needs_inputs=runs, decode_truth=decode_truth)
+    warnings = []
+    if "program" in track.kinds and track.clock == "reported":
+        warnings.append("under the reported clock, the program that prints the smallest time wins.")
+    if "predictions" in track.kinds and challenge.settings.max_seconds_per_image:
+        warnings.append("predictions files have no time, so the speed bar does not hold for them.")
+    return warnings
+
+
+def _check_public(contest: Contest, public: Path) -> None:
+    if any(public.resolve() == contest.path(track.data).resolve() for track in contest.config.tracks):
+        raise UsageError("'public_data' is hidden data, whose truth every team would see. Name other data.")

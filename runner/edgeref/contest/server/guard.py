@@ -1,0 +1,100 @@
+"""What surrounds every request: the rate limit, a bound on its body, and safe headers."""
+
+import asyncio
+import math
+from contextlib import suppress
+
+from starlette.datastructures import MutableHeaders
+from starlette.requests import HTTPConnection
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from edgeref.contest.folder import Contest
+from edgeref.contest.refusals import Refusal, TooFast, TooLarge
+from edgeref.contest.server.rate_limits import RateLimiter, address_of
+from edgeref.formats.text import MB
+
+FLEET_PREFIX = "/api/v1/fleet/"
+"""Workers' routes have limits of their own."""
+
+SMALL_BODY_BYTES = 64 * 1024
+_SILENCE_S = 60
+_DRAIN_SILENCE_S = 2
+_HEADERS = {
+    "content-security-policy": "default-src 'none'; frame-ancestors 'none'",
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "same-origin",
+    "cache-control": "no-store",
+}
+
+
+def refusal_response(refusal: Refusal) -> JSONResponse:
+    headers = {"www-authenticate": "Bearer"} if refusal.status == 401 else {}
+    if refusal.retry_after_s is not None:
+        headers["retry-after"] = str(math.ceil(refusal.retry_after_s))
+    return JSONResponse({"detail": str(refusal), "code": refusal.code}, refusal.status, headers)
+
+
+class Guard:
+    """A route that takes a file raises `request.state.body_limit_bytes`. A route's own headers go first."""
+
+    def __init__(self, app: ASGIApp, contest: Contest, limiter: RateLimiter) -> None:
+        self._app, self._contest, self._limiter = app, contest, limiter
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or scope["path"].startswith(FLEET_PREFIX):
+            return await self._app(scope, receive, send)
+        limits, request = self._contest.config.limits, HTTPConnection(scope)
+        request.state.body_limit_bytes = SMALL_BODY_BYTES
+        body = _Body(request, receive)
+
+        async def send_guarded(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                await body.drain((limits.upload_mb + 64) * MB)
+                headers = MutableHeaders(scope=message)
+                for name, value in _HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        app = self._app
+        try:
+            self._limiter.spend("requests", address_of(request), limits.requests_per_minute)
+        except TooFast as refusal:
+            app = refusal_response(refusal)
+        return await app(scope, body.receive, send_guarded)
+
+
+class _Body:
+    def __init__(self, request: HTTPConnection, receive: Receive) -> None:
+        self._request, self._receive = request, receive
+        self._size_bytes = 0
+        self._is_coming = (
+            request.headers.get("content-length", "0") != "0" or "transfer-encoding" in request.headers
+        )
+        self._awaits_leave = "expect" in request.headers
+
+    async def receive(self) -> Message:
+        if not self._is_coming:
+            return await self._receive()
+        try:
+            message = await self._next(_SILENCE_S)
+        except TimeoutError:
+            self._is_coming = False
+            raise Refusal(f"The request sent nothing for {_SILENCE_S} seconds. Send it again.") from None
+        if self._size_bytes > self._request.state.body_limit_bytes:
+            raise TooLarge("The request's body is too large. Send only what the route needs.")
+        return message
+
+    async def drain(self, limit_bytes: int) -> None:
+        """Most clients read an answer only when they have sent all, and would see a broken pipe in its place."""
+        with suppress(TimeoutError):
+            while self._is_coming and not self._awaits_leave and self._size_bytes <= limit_bytes:
+                await self._next(_DRAIN_SILENCE_S)
+
+    async def _next(self, patience_s: float) -> Message:
+        self._awaits_leave = False
+        async with asyncio.timeout(patience_s):
+            message = await self._receive()
+        self._size_bytes += len(message.get("body", b""))
+        self._is_coming = message.get("more_body", False)
+        return message

@@ -1,0 +1,69 @@
+"""Runs a contest: the web application and its judges, until it is told to stop."""
+
+import logging
+import shutil
+import socket
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import uvicorn
+
+from edgeref.contest.folder import Contest, log
+from edgeref.contest.local_judge import ALL_VENUES, LocalJudge
+from edgeref.contest.readiness import check_tracks
+from edgeref.contest.server.app import create_app
+from edgeref.errors import UsageError
+
+if TYPE_CHECKING:
+    from edgeref.contest.fleet.connection import Temporal
+
+_STOP_WAIT_S = 5
+
+
+def serve(
+    folder: Path, host: str, port: int, trusted_proxies: str, temporal: "Temporal | None" = None
+) -> None:
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    log.setLevel(logging.INFO)
+    with Contest(folder) as contest, contest.sole_judge(), ExitStack() as running:
+        for warning in check_tracks(contest, decode_truth=False):
+            log.warning("%s", warning)
+        listener = running.enter_context(_listen(host, port))
+        # Whatever was arriving when the last server died was never acknowledged.
+        shutil.rmtree(contest.incoming, ignore_errors=True)
+        app, venues = create_app(contest), ALL_VENUES
+        if temporal:
+            from edgeref.contest.fleet.service import Fleet
+
+            app.state.fleet = Fleet(contest, temporal)
+            app.include_router(app.state.fleet.router)
+            running.enter_context(app.state.fleet.running())
+            venues = ("server", "aihub")
+        running.enter_context(LocalJudge(contest, venues).running())
+        settings = uvicorn.Config(
+            app,
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            lifespan="off",
+            forwarded_allow_ips=trusted_proxies,
+            timeout_graceful_shutdown=_STOP_WAIT_S,
+        )
+        shown_host = f"[{host}]" if ":" in host else host
+        log.info("Serving %s at http://%s:%d/", contest.config.title, shown_host, listener.getsockname()[1])
+        uvicorn.Server(settings).run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except OSError as error:
+        raise UsageError(
+            f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --port or --host."
+        ) from None
+    # Connections inherit this. Without it, each answer's body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

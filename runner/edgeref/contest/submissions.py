@@ -1,0 +1,187 @@
+"""What a team sees of its own submissions, and cancelling one."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+from sqlalchemy import select
+from sqlalchemy.orm import Session, selectinload
+
+from edgeref.contest import queue
+from edgeref.contest.folder import Contest
+from edgeref.contest.quotas import QuotaLeft, quota_left
+from edgeref.contest.refusals import Conflict, NotFound
+from edgeref.contest.schedule import is_revealed, latest_phase
+from edgeref.contest.tables import OPEN, Account, Judging, Status, StoredResult, Submission, now
+from edgeref.contest.totals import Totals
+from edgeref.contest.trials import PUBLIC, REPORT_NAME
+from edgeref.contract.execution import STDERR_NAME, STDOUT_NAME
+from edgeref.contract.manifest import Kind
+from edgeref.contract.models import Record
+from edgeref.contract.result import Result, Timing
+from edgeref.messages import excerpt
+from edgeref.verdicts import Verdict
+
+PUBLIC_FILES = (STDOUT_NAME, STDERR_NAME, "items.csv", REPORT_NAME)
+
+
+class PublicRun(Record):
+    """The run on public data, of which nothing is held back."""
+
+    verdict: Verdict
+    message: str
+    warnings: list[str]
+    score: float | None
+    metrics: dict[str, float]
+    timing: Timing
+    files: list[str] = Field([], description="Each is at `/submissions/{id}/public/{file}`.")
+
+
+class SubmissionView(Record):
+    """From hidden data it holds a verdict and rounded totals, and nothing else."""
+
+    id: str
+    team: str | None
+    track: str
+    phase: str | None
+    kind: Kind
+    file_name: str
+    size_bytes: int
+    sha256: str
+    submitted_at: datetime
+    warnings: list[str] = Field(description="From the check at upload.")
+    status: Status
+    place_in_queue: int | None = Field(None, description="While it is queued: 1 is next on its device.")
+    rejudging: bool = Field(False, description="The result stands until a new one replaces it.")
+    costs_quota: bool
+    verdict: Verdict | None = None
+    message: str | None = None
+    disqualification: str | None = Field(None, description="The organiser's reason.")
+    rankable: bool = False
+    score: float | None = None
+    score_interval: tuple[float, float] | None = None
+    accuracy: float | None = None
+    seconds_per_item: float | None = None
+    metrics: dict[str, float] = {}
+    private: Totals | None = Field(None, description="On the private split, once that is revealed.")
+    public_run: PublicRun | None = None
+
+
+class TeamView(Record):
+    name: str
+    hub_accounts: list[str]
+    quotas: list[QuotaLeft] = Field(description="One for each track, in the latest phase.")
+
+
+def team_view(contest: Contest, team: Account) -> TeamView:
+    config, moment = contest.config, now()
+    phase = latest_phase(config, moment)
+    with contest.store.read() as session:
+        quotas = [quota_left(session, config, team.id, track.name, phase, moment) for track in config.tracks]
+    return TeamView(name=team.name, hub_accounts=team.hub_accounts, quotas=quotas)
+
+
+def submission_view(contest: Contest, team: Account, submission_id: str) -> SubmissionView:
+    with contest.store.read() as session:
+        return _views(contest, session, [_own(session, team, submission_id)])[0]
+
+
+def history(
+    contest: Contest, team: Account, track: str | None = None, offset: int = 0, limit: int = 100
+) -> list[SubmissionView]:
+    """The newest first."""
+    query = select(Submission).filter_by(team_id=team.id).options(selectinload(Submission.result))
+    if track:
+        query = query.filter_by(track=contest.track(track).name)
+    with contest.store.read() as session:
+        rows = session.scalars(query.order_by(Submission.created_at.desc()).offset(offset).limit(limit))
+        return _views(contest, session, list(rows))
+
+
+def cancel(contest: Contest, team: Account, submission_id: str) -> SubmissionView:
+    """One that is running keeps its cost, or a team could watch how long it takes and then have it back."""
+    with contest.store.write() as session:
+        submission = _own(session, team, submission_id)
+        if submission.status == "finished":
+            raise Conflict(f"{submission.id} has finished, so there is nothing to cancel.")
+        if submission.status in OPEN:
+            submission.costs_quota = submission.status == "running"
+            queue.cancel_judgings(session, submission)
+    contest.notify()
+    return submission_view(contest, team, submission_id)
+
+
+def public_file(contest: Contest, team: Account, submission_id: str, name: str) -> Path:
+    with contest.store.read() as session:
+        files = _public_files(contest, _own(session, team, submission_id))
+    if name not in files:
+        raise NotFound(f"The submission has no public file '{excerpt(name)}'. See its `public_run.files`.")
+    return files[name]
+
+
+def _own(session: Session, team: Account, submission_id: str) -> Submission:
+    """Another team's submission looks like one that does not exist."""
+    submission = session.scalar(select(Submission).filter_by(id=excerpt(submission_id), team_id=team.id))
+    if submission is None:
+        raise NotFound(f"Your team has no submission '{excerpt(submission_id, 40)}'. Check the id.")
+    return submission
+
+
+def _views(contest: Contest, session: Session, submissions: list[Submission]) -> list[SubmissionView]:
+    ids = [submission.id for submission in submissions]
+    query = select(Judging).where(Judging.submission_id.in_(ids), Judging.status.in_(OPEN))
+    pending = {judging.submission_id: judging for judging in session.scalars(query)}
+    views = []
+    for submission in submissions:
+        judging = pending.get(submission.id)
+        facts = {name: getattr(submission, name) for name in _COPIED}
+        facts |= {"team": submission.team and submission.team.name, "submitted_at": submission.created_at}
+        if submission.result:
+            facts |= _outcome(contest, submission, submission.result) | {"rejudging": judging is not None}
+        elif submission.status == "queued":
+            # The judge may have ended it between the two queries.
+            facts["place_in_queue"] = queue.place_in_queue(session, judging) if judging else 1
+        views.append(SubmissionView(**facts))
+    return views
+
+
+_COPIED = (
+    *("id", "track", "phase", "kind", "file_name", "size_bytes", "sha256"),
+    *("warnings", "status", "costs_quota", "disqualification"),
+)
+
+
+def _outcome(contest: Contest, submission: Submission, stored: StoredResult) -> dict[str, Any]:
+    config = contest.config
+    totals = Totals.model_validate(stored.totals).rounded(config.digits)
+    facts = dict(totals) | {"message": _message(submission, stored, totals)}
+    if stored.private_totals and is_revealed(config, now()):
+        facts["private"] = Totals.model_validate(stored.private_totals).rounded(config.digits)
+    if stored.public_run:
+        run = dict(Result.model_validate(stored.public_run))
+        facts["public_run"] = PublicRun(**run, files=list(_public_files(contest, submission)))
+    if submission.disqualification:
+        message = f"Disqualified by the organiser: {submission.disqualification}"
+        facts |= {"verdict": Verdict.DISQUALIFIED, "rankable": False, "message": message}
+    return facts
+
+
+def _message(submission: Submission, stored: StoredResult, totals: Totals) -> str:
+    if totals.verdict == Verdict.REFEREE_ERROR:
+        return f"{totals.verdict.meaning} It cost no quota, and the organiser can see it."
+    if stored.public_run and not stored.hidden_run:
+        return f"On the public data: {stored.public_run['message']}"
+    is_format_error = totals.verdict in (Verdict.INVALID_OUTPUT, Verdict.INVALID_SUBMISSION)
+    if submission.kind == "predictions" and is_format_error and stored.hidden_run:
+        return str(stored.hidden_run["message"])
+    if totals.verdict == Verdict.ACCEPTED and not totals.rankable:
+        return f"{totals.verdict.meaning} It is not ranked, as it has no score or ran under emulation."
+    return totals.verdict.meaning
+
+
+def _public_files(contest: Contest, submission: Submission) -> dict[str, Path]:
+    if not (submission.result and submission.result.public_run):
+        return {}
+    folder = contest.attempt_folder(submission.id, submission.result.attempt_id) / PUBLIC
+    return {name: folder / name for name in PUBLIC_FILES if (folder / name).is_file()}
