@@ -1,0 +1,106 @@
+"""The database's record of which job each judging has on offer or on a board."""
+
+import secrets
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from weakref import WeakValueDictionary
+
+from sqlalchemy import delete, select, update
+
+from edgeref.contest import queue
+from edgeref.contest.fleet.clerks import Clerks
+from edgeref.contest.fleet.staging import scratch_folder
+from edgeref.contest.folder import Contest
+from edgeref.contest.refusals import StaleAttempt
+from edgeref.contest.store import state_of
+from edgeref.contest.tables import Account, Assignment, Attempt, Venue, now
+from edgeref.formats.folders import remove_tree
+from edgeref.messages import excerpt
+
+BOARDS: list[Venue] = ["board"]
+
+_ANY_RETRY_DELAY = queue.RETRY_DELAY * queue.MAX_TRIES
+
+
+class Docket:
+    """One process serves a contest, so a lock for each judging keeps its activities and requests apart."""
+
+    def __init__(self, contest: Contest) -> None:
+        self.contest = contest
+        self.clerks = Clerks(contest)
+        self.outage_at = now()
+        """When the server or Temporal was last seen to be down. A start follows an outage."""
+        with contest.store.read() as session:
+            self._prefix = f"edgeref-{state_of(session).contest_id}"
+        self._locks: WeakValueDictionary[int, threading.Lock] = WeakValueDictionary()
+        self._finding_lock = threading.Lock()
+
+    @property
+    def server_queue(self) -> str:
+        return f"{self._prefix}-server"
+
+    def device_queue(self, device: str) -> str:
+        return f"{self._prefix}-device-{device}"
+
+    def own_queue(self, worker: Account) -> str:
+        return f"{self._prefix}-worker-{worker.id}"
+
+    def workflow_id(self, judging_id: int) -> str:
+        return f"{self._prefix}-judging-{judging_id}"
+
+    def lock(self, judging_id: int) -> threading.Lock:
+        with self._finding_lock:
+            return self._locks.setdefault(judging_id, threading.Lock())
+
+    @contextmanager
+    def holding(self, assignment_id: str) -> Iterator[Assignment]:
+        """The assignment, with its judging locked. Raises `StaleAttempt` where it has been replaced."""
+        with self.lock(self.named(assignment_id).judging_id):
+            yield self.named(assignment_id)
+
+    def named(self, assignment_id: str) -> Assignment:
+        with self.contest.store.read() as session:
+            if found := session.scalar(select(Assignment).filter_by(id=excerpt(assignment_id))):
+                return found
+        raise StaleAttempt("The server has withdrawn this job, or given it to another board.")
+
+    def of(self, judging_id: int) -> Assignment | None:
+        with self.contest.store.read() as session:
+            return session.get(Assignment, judging_id)
+
+    def judgings(self) -> set[int]:
+        """Those that have an assignment."""
+        with self.contest.store.read() as session:
+            return set(session.scalars(select(Assignment.judging_id)))
+
+    def running_attempt(self, judging_id: int) -> Attempt | None:
+        with self.contest.store.read() as session:
+            return session.scalar(select(Attempt).filter_by(judging_id=judging_id, outcome="running"))
+
+    def wanted(self, judging_id: int | None = None) -> list[int]:
+        """The judgings, of all or of one, that are under way or that nothing holds back, in order."""
+        waiting = queue.waiting(self.contest, BOARDS, judging_id=judging_id, within=_ANY_RETRY_DELAY)
+        running = [attempt.judging_id for attempt in queue.running_attempts(self.contest, BOARDS)]
+        found = dict.fromkeys(running + [judging.id for judging in waiting])
+        return [each for each in found if judging_id in (None, each)]
+
+    def issue(self, judging_id: int, attempt: Attempt | None) -> Assignment:
+        """A new assignment, which makes the judging's earlier one stale."""
+        name = "j" + secrets.token_hex(8)
+        with self.contest.store.write() as session:
+            session.execute(delete(Assignment).filter_by(judging_id=judging_id))
+            session.add(Assignment(judging_id=judging_id, id=name, attempt_id=attempt and attempt.id))
+        return self.named(name)
+
+    def note(self, assignment: Assignment, **values: object) -> Assignment:
+        with self.contest.store.write() as session:
+            session.execute(update(Assignment).filter_by(id=assignment.id).values(**values))
+        return self.named(assignment.id)
+
+    def close(self, judging_id: int) -> None:
+        """Forget the judging's assignment, and the files that were staged for it."""
+        if (folder := scratch_folder(self.contest, judging_id)).exists():
+            remove_tree(folder)
+        with self.contest.store.write() as session:
+            session.execute(delete(Assignment).filter_by(judging_id=judging_id))

@@ -1,0 +1,66 @@
+"""What a worker and the server say to each other over HTTP."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from edgeref.contract.job import Job
+from edgeref.contract.models import Record, Text
+
+DIGEST_HEADER = "Edgeref-Digest"
+RUN_JOB = "run_job"
+"""The activity that a worker serves. It takes an assignment's id, and returns whether it delivered."""
+
+CHECK_IN_INTERVAL_S = 10
+MAX_REPORT_CHARACTERS = 2000
+
+Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
+Name = Annotated[Text, Field(max_length=200)]
+Report = Annotated[Text, Field(max_length=6 * MAX_REPORT_CHARACTERS)]
+"""Spelling out a control character lengthens it, hence the margin."""
+
+
+class CheckIn(Record):
+    """A worker's account of itself, sent before it takes jobs and regularly afterwards."""
+
+    device: Name
+    version: Name
+    image: Digest | None = Field(None, description="The base image that it would run jobs on.")
+    problem: Report | None = Field(None, description="Why it takes no jobs.")
+
+
+class ContestImage(Record):
+    id: Digest
+    archive: Digest = Field(description="The digest of its download.")
+
+
+class Welcome(Record):
+    """The server's answer to a check-in."""
+
+    name: Text
+    device_queue: str
+    own_queue: str = Field(description="Carries the jobs that are for this board alone.")
+    image: ContestImage = Field(description="The contest's base image for the device.")
+
+
+class Claim(Record):
+    """A worker's request to take an assignment that Temporal gave it."""
+
+    image: Digest
+
+
+class Order(Record):
+    """A claimed assignment's job, and the digests of the bundles that it needs."""
+
+    trial: str
+    job: Job
+    submission: Digest
+    inputs: Digest
+
+
+class Release(Record):
+    """Gives a claimed assignment up."""
+
+    fault: Report | None = Field(
+        None, description="What went wrong. Null is a hand-back, which costs no try."
+    )

@@ -1,0 +1,109 @@
+"""An attempt's files on the server: each trial's plan, submission and inputs, and the executions that came back.
+
+These steps read a team's files, so they run in a clerk's process. Each goes on from whatever is on disk.
+"""
+
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+
+from edgeref.contest.disk import flush, flush_tree
+from edgeref.contest.fleet import bundles
+from edgeref.contest.fleet.protocol import Order
+from edgeref.contest.folder import Contest
+from edgeref.contest.tables import Attempt
+from edgeref.contest.trials import Trial, conclude, next_trial
+from edgeref.contract.plan import PLAN_NAME, Plan
+from edgeref.contract.result import Result
+from edgeref.errors import InvalidSubmission, RefereeError
+from edgeref.formats.folders import remove_tree
+
+
+@dataclass(frozen=True)
+class Staged:
+    """One trial's folder. It has a plan only once the rest is whole."""
+
+    folder: Path
+
+    @property
+    def submission(self) -> Path:
+        return self.folder / "submission"
+
+    @property
+    def inputs(self) -> Path:
+        return self.folder / "inputs"
+
+    def execution(self, job: str) -> Path:
+        return self.folder / "executions" / job
+
+    def plan(self) -> Plan | None:
+        path = self.folder / PLAN_NAME
+        return Plan.load(path) if path.exists() else None
+
+    def delivered(self, plan: Plan) -> list[Path]:
+        return list(takewhile(Path.is_dir, (self.execution(job.name) for job in plan.jobs)))
+
+
+def scratch_folder(contest: Contest, judging_id: int) -> Path:
+    return contest.folder / "fleet" / str(judging_id)
+
+
+def staged(contest: Contest, attempt: Attempt, trial: str) -> Staged:
+    return Staged(scratch_folder(contest, attempt.judging_id) / attempt.id / trial)
+
+
+def next_order(contest: Contest, attempt: Attempt) -> Order | None:
+    """None where the submission has its verdict without another job."""
+    if (trial := next_trial(contest, attempt)) is None:
+        return None
+    files = staged(contest, attempt, trial.name)
+    if (plan := files.plan() or _plan(trial, files)) is None:
+        return None
+    job = plan.jobs[len(files.delivered(plan))]
+    return Order(
+        trial=trial.name,
+        job=job,
+        submission=bundles.digest(bundles.pack(files.submission)),
+        inputs=bundles.digest(bundles.pack(files.inputs / job.stage)),
+    )
+
+
+def score(contest: Contest, attempt: Attempt) -> None:
+    """Judge what has been delivered, and commit the result unless more jobs are needed."""
+    from edgeref.stages.judging import judge
+
+    while trial := next_trial(contest, attempt):
+        files = staged(contest, attempt, trial.name)
+        if (plan := files.plan()) is None or judge(plan, files.delivered(plan), trial.out) is None:
+            return
+        flush_tree(trial.out)
+    conclude(contest, attempt)
+
+
+def _plan(trial: Trial, files: Staged) -> Plan | None:
+    from edgeref.intake import admit
+    from edgeref.stages.admission import check_fit
+    from edgeref.stages.dataset import open_dataset
+    from edgeref.stages.planning import RunOptions, make_plan
+    from edgeref.stages.run_folder import keep_run
+
+    if trial.device.executor != "docker" or trial.device.image_id is None:
+        raise RefereeError(f"The track's device has changed to {trial.device.name}. Rejudge the submission.")
+    if files.folder.exists():
+        remove_tree(files.folder)
+    files.folder.mkdir(parents=True)
+    dataset = open_dataset(trial.challenge, trial.data)
+    options = RunOptions(trial.device, "docker", trial.clock, trial.repeat, strict_clock=True)
+    try:
+        entry = admit(trial.submission, files.folder / "unpacked")
+        warnings = check_fit(entry, trial.challenge, trial.device, options.executor)
+    except InvalidSubmission as error:
+        keep_run(trial.out, Result(challenge=trial.challenge.name, verdict=error.verdict, message=str(error)))
+        return None
+    plan = make_plan(entry, dataset, options, files.inputs, warnings)
+    dataset.check()
+    entry.folder.rename(files.submission)
+    flush_tree(files.folder)
+    plan.save(files.folder / PLAN_NAME)
+    flush(files.folder / PLAN_NAME)
+    return plan

@@ -1,0 +1,102 @@
+"""The submissions and inputs that a board has fetched, by digest."""
+
+import fcntl
+import os
+import re
+import shutil
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+
+from edgeref.contest.fleet import bundles
+from edgeref.errors import FormatError, UsageError
+from edgeref.formats.folders import remove_tree
+from edgeref.formats.text import MB
+from edgeref.messages import excerpt
+
+_ENTRY = re.compile(r"[0-9a-f]{64}")
+_KEEP_FREE_MB = 2048
+
+
+class Cache:
+    def __init__(self, folder: Path, limit_mb: int) -> None:
+        self._folder, self._limit_mb = folder, limit_mb
+
+    def folder(self, digest: str, download: Callable[[], Iterable[bytes]]) -> Path:
+        """The bundle, unpacked. It is checked at every use, because SD cards lose bits."""
+        entry = self._entry(digest)
+        if not _holds(entry, digest):
+            if entry.exists():
+                remove_tree(entry)
+            with self.scratch() as scratch:
+                received = bundles.digest(bundles.written_to(scratch / "bundle", download()))
+                bundles.require_digest(received, digest)
+                bundles.unpack(scratch / "bundle", scratch / "unpacked")
+                (scratch / "unpacked").rename(entry)
+        os.utime(entry)
+        return entry
+
+    def trim(self, wanted: Collection[str]) -> None:
+        """Drop what was used longest ago, until the cache is within its limit and the disk has room."""
+        entries = [entry for entry in self._folder.iterdir() if _ENTRY.fullmatch(entry.name)]
+        sizes = {entry: _size_bytes(entry) for entry in entries}
+        for entry in sorted(set(entries).difference(map(self._entry, wanted)), key=os.path.getmtime):
+            roomy = shutil.disk_usage(self._folder).free >= _KEEP_FREE_MB * MB
+            if roomy and sum(sizes.values()) <= self._limit_mb * MB:
+                break
+            remove_tree(entry)
+            del sizes[entry]
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """An empty folder on the cache's disk, for one use at a time."""
+        folder = self._folder / "incoming"
+        if folder.exists():
+            remove_tree(folder)
+        folder.mkdir()
+        try:
+            yield folder
+        finally:
+            remove_tree(folder)
+
+    def _entry(self, digest: str) -> Path:
+        return self._folder / digest.removeprefix("sha256:")
+
+
+@contextmanager
+def open_cache(root: Path, limit_mb: int) -> Iterator[Cache]:
+    """Each worker on a machine locks a folder of its own, which only its user can enter."""
+    for number in count(1):
+        folder = root.resolve() / f"worker-{number}"
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            descriptor = os.open(folder, os.O_RDONLY)
+        except OSError as error:
+            raise UsageError(
+                f"Cannot keep a cache in {excerpt(root, 300)}: {error.strerror}. Choose another with --cache."
+            ) from None
+        try:
+            if _lock(descriptor):
+                yield Cache(folder, limit_mb)
+                return
+        finally:
+            os.close(descriptor)
+
+
+def _lock(descriptor: int) -> bool:
+    with suppress(BlockingIOError):
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    return False
+
+
+def _holds(entry: Path, digest: str) -> bool:
+    try:
+        return bundles.digest(bundles.pack(entry)) == digest
+    except (OSError, FormatError):
+        return False
+
+
+def _size_bytes(folder: Path) -> int:
+    return sum(path.lstat().st_size for path in folder.rglob("*"))

@@ -1,0 +1,71 @@
+import os
+
+import pytest
+
+from edgeref.contest.fleet import bundles
+from edgeref.contest.fleet.worker.cache import open_cache
+from edgeref.errors import RefereeError, UsageError
+
+
+class Offered:
+    """A bundle of one file, which counts its downloads."""
+
+    def __init__(self, folder, content):
+        folder.mkdir()
+        (folder / "file").write_bytes(content)
+        self.blocks = list(bundles.pack(folder))
+        self.digest = bundles.digest(self.blocks)
+        self.downloads = 0
+
+    def fetch(self, cache):
+        def download():
+            self.downloads += 1
+            return self.blocks
+
+        return cache.folder(self.digest, download)
+
+
+def test_a_bundle_is_fetched_once_even_across_restarts(tmp_path):
+    offered = Offered(tmp_path / "a", b"weights")
+    for _ in range(2):
+        with open_cache(tmp_path / "cache", 10) as cache:
+            assert (offered.fetch(cache) / "file").read_bytes() == b"weights"
+    assert offered.downloads == 1
+
+
+def test_a_damaged_entry_is_fetched_again(tmp_path):
+    offered = Offered(tmp_path / "a", b"weights")
+    with open_cache(tmp_path / "cache", 10) as cache:
+        (offered.fetch(cache) / "file").write_bytes(b"weighty")
+        assert (offered.fetch(cache) / "file").read_bytes() == b"weights"
+
+
+def test_a_download_with_the_wrong_digest_is_not_kept(tmp_path):
+    offered = Offered(tmp_path / "a", b"weights")
+    offered.blocks[-1] = b"weighty"
+    with open_cache(tmp_path / "cache", 10) as cache, pytest.raises(RefereeError, match="digest"):
+        offered.fetch(cache)
+    assert list((tmp_path / "cache").glob("*/*")) == []
+
+
+def test_the_oldest_entries_go_first_and_wanted_ones_stay(tmp_path):
+    offers = [Offered(tmp_path / str(number), bytes([number]) * 500_000) for number in range(4)]
+    with open_cache(tmp_path / "cache", 1) as cache:
+        folders = [offered.fetch(cache) for offered in offers]
+        for age, folder in enumerate(folders):
+            os.utime(folder, (age, age))
+        cache.trim(wanted=[offers[0].digest])
+    assert [folder.exists() for folder in folders[:3]] == [True, False, False]
+
+
+def test_two_workers_on_a_machine_keep_apart_and_private(tmp_path):
+    offered = Offered(tmp_path / "a", b"hidden inputs")
+    with open_cache(tmp_path / "cache", 10) as first, open_cache(tmp_path / "cache", 10) as second:
+        homes = {offered.fetch(cache).parent for cache in (first, second)}
+    assert [home.stat().st_mode & 0o777 for home in homes] == [0o700, 0o700]
+
+
+def test_a_cache_that_cannot_be_made_names_the_option(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(UsageError, match="--cache"), open_cache(tmp_path / "file", 10):
+        pass
