@@ -1,5 +1,6 @@
 """Lists of class names, one a line."""
 
+import re
 from pathlib import Path
 
 from edgeref.errors import FormatError
@@ -10,6 +11,9 @@ from edgeref.messages import excerpt
 LIST_LIMIT_MB = 64
 MAX_LINES = 2_000_000
 MAX_NAME_LENGTH = 1000
+
+_NUMBERED = re.compile(r"(\d{1,9})[\s:,;]+(?=\S)")
+_WORDNET_ID = re.compile(r"n\d{8}[\s:,;]+(?=\S)")
 
 
 def short_name(label: str) -> str:
@@ -34,6 +38,7 @@ def read_labels(path: Path) -> list[str]:
         raise FormatError(f"{name} is empty. Write one class name on each line.")
     if not any(lines[1::2]):  # Windows line ends that were converted twice
         lines = lines[::2]
+    lines = _without_ids(lines)
     shortened = {line: short_name(line.strip('"')) for line in set(lines)}
     labels = [shortened[line] for line in lines]
     for number, label in enumerate(labels, 1):
@@ -41,3 +46,14 @@ def read_labels(path: Path) -> list[str]:
             found = f"has over {MAX_NAME_LENGTH:,} characters" if label else "is empty"
             raise FormatError(f"{name}: entry {number:,} {found}. Write one class name on each line.")
     return labels
+
+
+def _without_ids(lines: list[str]) -> list[str]:
+    """Published lists often start every line with its position, or with its WordNet id."""
+    if all(map(_WORDNET_ID.match, lines)):
+        return [_WORDNET_ID.sub("", line, count=1) for line in lines]
+    for first in (0, 1):
+        numbered = enumerate(map(_NUMBERED.match, lines), first)
+        if all(match and int(match[1]) == position for position, match in numbered):
+            return [_NUMBERED.sub("", line, count=1) for line in lines]
+    return lines

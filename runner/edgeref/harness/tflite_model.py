@@ -12,19 +12,23 @@ from .model import Model, failing_as
 from .tensors import Array, Shape, TensorSpec, open_axes
 
 _PACKAGES = {"ai_edge_litert": "LiteRT", "tflite_runtime": "tflite-runtime"}
+_BUILT_IN = ("cpu", "xnnpack")
 _GPU_LIBRARY = "libtensorflowlite_gpu_delegate.so"
 _REMEDY = "Convert it again, with built-in operators only."
 
 
 class TfliteModel(Model):
-    """With no `delegate` the runtime applies XNNPACK where it can. One that is named must take effect."""
+    """With no `delegate` the runtime applies XNNPACK where it can, and with `cpu` it applies none.
+
+    Any other that is named must take effect.
+    """
 
     def __init__(self, path: str, threads: int, delegate: Optional[str]) -> None:
         runtime, self._title = _import_runtime()
         self._delegate = delegate
         self._cannot_load = f"{self._title} cannot load {quoted(os.path.basename(path))}"
         self.threads = threads
-        delegates = [_load_delegate(runtime, delegate)] if delegate and delegate != "xnnpack" else []
+        delegates = [_load_delegate(runtime, delegate)] if delegate and delegate not in _BUILT_IN else []
         resolver = runtime.OpResolverType
         with failing_as(BadModel, self._cannot_load, _REMEDY):
             with open(path, "rb") as file:
@@ -35,7 +39,9 @@ class TfliteModel(Model):
                 num_threads=threads,
                 experimental_delegates=delegates,
                 experimental_op_resolver_type=(
-                    resolver.BUILTIN_WITHOUT_DEFAULT_DELEGATES if delegates else resolver.AUTO
+                    resolver.AUTO
+                    if delegate in (None, "xnnpack")
+                    else resolver.BUILTIN_WITHOUT_DEFAULT_DELEGATES
                 ),
             )
             self.inputs = [_spec(details) for details in self._interpreter.get_input_details()]
@@ -56,7 +62,7 @@ class TfliteModel(Model):
                 self._interpreter.resize_tensor_input(self._input_index, shape)
             self._interpreter.allocate_tensors()
             self._outputs = self._interpreter.get_output_details()
-        if self._delegate and not self._is_delegated():
+        if self._delegate not in (None, "cpu") and not self._is_delegated():
             raise BadUsage(
                 f"The {self._delegate} delegate took no part of the model, which would run on the built-in "
                 "CPU kernels. Leave the delegate out."

@@ -1,0 +1,73 @@
+"""The time that the harness reports, against a bare loop over the same runtime."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from ai_edge_litert.interpreter import Interpreter
+
+from benchmarks.ratios import Figure
+from edgeref.challenges.registry import load_challenge
+from edgeref.harness.runtimes import open_model
+from edgeref.harness.timed_run import run_folder
+
+_ROUNDS = 15
+_TARGET = {"at_least": 0.97, "at_most": 1.03}
+
+
+def real_file(name: str) -> Path:
+    folder = os.environ.get("EDGEREF_REAL_DATA")
+    if not folder:
+        raise SystemExit("This benchmark runs real models. Set EDGEREF_REAL_DATA to their folder.")
+    return Path(folder) / name
+
+
+def figures(scratch: Path) -> Iterator[Figure]:
+    threads = len(os.sched_getaffinity(0))
+    for challenge, count, name, runtime, bare in (
+        ("lpcvc2023-segmentation", 40, "aidgetrock-2023.onnx", "onnxruntime", _bare_onnx),
+        ("ilsvrc2012", 300, "mobilenet_v1_0.25_128_quant.tflite", "tflite", _bare_tflite),
+    ):
+        data, path = scratch / runtime, str(real_file(name))
+        loaded = load_challenge(challenge)
+        loaded.write_sample(data, count, 0)
+        pairs = []
+        for _ in range(_ROUNDS):
+            # A new session each round for both, since their speed varies with where their memory lies.
+            report = run_folder(open_model(path, runtime), loaded.tensors(), str(data / "input"), str(data))
+            pairs.append((report["total_s"], _loop_s(bare(path, threads), count)))
+        harness_ms, bare_ms = (1000 * median(side) / count for side in zip(*pairs, strict=True))
+        detail = f"{harness_ms:.3f} ms against {bare_ms:.3f} ms an image, {name}, {threads} threads"
+        yield Figure(
+            f"{runtime}: reported time over a bare loop's", median(a / b for a, b in pairs), detail, **_TARGET
+        )
+
+
+def _loop_s(infer: Callable[[], Any], count: int) -> float:
+    for _ in range(count):
+        infer()
+    start = time.perf_counter()
+    for _ in range(count):
+        infer()
+    return time.perf_counter() - start
+
+
+def _bare_onnx(path: str, threads: int) -> Callable[[], Any]:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(path, options)
+    feeds = {"input": np.random.default_rng(0).standard_normal((1, 3, 288, 288), np.float32)}
+    return lambda: session.run(None, feeds)
+
+
+def _bare_tflite(path: str, threads: int) -> Callable[[], Any]:
+    interpreter = Interpreter(path, num_threads=threads)
+    interpreter.allocate_tensors()
+    pixels = np.random.default_rng(0).integers(256, size=(1, 128, 128, 3), dtype=np.uint8)
+    interpreter.set_tensor(interpreter.get_input_details()[0]["index"], pixels)
+    return interpreter.invoke

@@ -1,0 +1,101 @@
+"""The challenge itself. NumPy is imported where it is used, so that it can load while a container starts."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from edgeref.challenges.base import Breakdowns, Challenge, DataPaths, InputFile, Metrics
+from edgeref.challenges.imagenet.settings import RANKS, ImageNetSettings
+from edgeref.challenges.imagenet.truth import ClassTruth, load_truth
+from edgeref.challenges.statistics import Statistics
+from edgeref.errors import InvalidOutput, UsageError, blame
+from edgeref.formats.folders import normal_name, unwrap
+from edgeref.messages import first_few
+from edgeref.progress import Progress
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from edgeref.challenges.base import ItemWeights
+
+PREPARATION: dict[str, Any] = {
+    "size": [224, 224],
+    "layout": "nhwc",
+    "crop": "centre",
+    "resize": "tflite",
+    "scale": 1.0,
+    "mean": [127.5] * 3,
+    "deviation": [127.5] * 3,
+    "integers": "pixels",
+}
+"""That of TensorFlow Lite's accuracy tool."""
+
+
+class ImageNet(Challenge[ImageNetSettings, ClassTruth]):
+    api_version = 1
+    title = "ILSVRC 2012: ImageNet classification"
+    settings_type = ImageNetSettings
+    accuracy_metric = "top1"
+    metric_names = tuple(f"top{k}" for k in range(1, RANKS + 1))
+    sample_count = 48
+
+    def load_truth(self, data: DataPaths) -> ClassTruth:
+        with blame(UsageError, "In the truth: "):
+            truth = load_truth(data)
+        if self.settings.classes and (lacking := set(truth.labels).difference(self.settings.class_names())):
+            raise UsageError(
+                f"The truth has {first_few(sorted(lacking))}, which the setting 'classes' lacks. Names are "
+                "compared with case kept; correct one or the other."
+            )
+        return truth
+
+    def input_files(self, truth: ClassTruth, inputs: Path) -> Mapping[str, Sequence[InputFile]]:
+        folder = unwrap(inputs)
+        return {item: [InputFile(normal_name(item), folder / item)] for item in truth.items}
+
+    def measure(self, truth: ClassTruth, outputs: Path, progress: Progress) -> Statistics:
+        from edgeref.challenges.imagenet import measuring
+
+        with blame(InvalidOutput):
+            return measuring.measure(truth, outputs, ["background", *self.settings.class_names()], progress)
+
+    def disagreement(self, truth: ClassTruth, timed: Path, scored: Path, items: Sequence[str]) -> float:
+        from edgeref.challenges.imagenet import measuring
+
+        with blame(InvalidOutput):
+            return measuring.differing_share(truth, timed, scored)
+
+    def aggregate(self, statistics: Statistics, weights: ItemWeights) -> Metrics:
+        """`topK` is the share of images whose true name is among their first K."""
+        return {name: float(shares[0]) for name, shares in self.resampled(statistics, weights[None]).items()}
+
+    def resampled(self, statistics: Statistics, weights: ItemWeights) -> dict[str, NDArray[np.float64]]:
+        import numpy as np
+
+        rank = statistics.arrays["rank"].astype(np.intp)
+        counts = np.array([np.bincount(rank, row, RANKS + 1) for row in weights])
+        shares = counts[:, 1:].cumsum(axis=1) / counts.sum(axis=1, keepdims=True)
+        return dict(zip(self.metric_names, shares.T, strict=True))
+
+    def item_scores(self, statistics: Statistics) -> dict[str, NDArray[np.float64]]:
+        import numpy as np
+
+        rank = np.where(statistics.arrays["rank"] > 0, statistics.arrays["rank"], np.nan).astype(np.float64)
+        return {"top1": (rank <= 1).astype(np.float64), "top5": (rank <= 5).astype(np.float64), "rank": rank}
+
+    def breakdowns(self, statistics: Statistics) -> Breakdowns:
+        from edgeref.challenges.imagenet import measuring
+
+        return measuring.breakdowns(statistics)
+
+    def tensors(self) -> dict[str, Any]:
+        output = {"kind": "labels", "labels": self.settings.class_names(), "ranks": RANKS, "background": True}
+        return {"input": dict(PREPARATION), "output": output}
+
+    def write_sample(self, folder: Path, count: int, seed: int) -> None:
+        from edgeref.challenges.imagenet.still_lifes import write_still_lifes
+
+        write_still_lifes(folder, count, seed, self.settings.class_names())

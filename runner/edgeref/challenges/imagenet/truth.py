@@ -1,0 +1,75 @@
+"""Reads the truth: a class name on each line, or a table of images and labels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgeref.challenges.base import DataPaths
+from edgeref.challenges.imagenet.validation_set import image_names, images_for, kept_positions
+from edgeref.challenges.listed_items import ItemNames, rows_by_item
+from edgeref.errors import FormatError
+from edgeref.formats.folders import entries, split_suffix, unwrap
+from edgeref.formats.labels import read_labels, short_name
+from edgeref.formats.tables import read_table
+from edgeref.messages import first_few
+
+_TABLE_SUFFIXES = (".csv", ".tsv")
+_PREFERRED_WORDS = ("truth", "val")
+
+
+@dataclass(frozen=True)
+class ClassTruth:
+    items: Sequence[str]
+    labels: Sequence[str]
+    blacklisted: Sequence[str]
+    """Images that nobody is given, and whose rows in finished outputs are ignored."""
+    positions: Sequence[int] | None = None
+    """Set where there are no images to name the items: each one's place among the sorted names."""
+
+
+def load_truth(data: DataPaths) -> ClassTruth:
+    file, blacklist = _find_files(data.truth)
+    is_table = split_suffix(file.name)[1] in _TABLE_SUFFIXES
+    if is_table:
+        names, labels = _read_named(file, data.inputs)
+    else:
+        labels = read_labels(file)
+        standard = (f"ILSVRC2012_val_{number:08d}.JPEG" for number in range(1, len(labels) + 1))
+        names = images_for(labels, file, data.inputs)[1] if data.inputs else list(standard)
+    kept = kept_positions(len(names), blacklist)
+    return ClassTruth(
+        [names[position] for position in kept],
+        [labels[position] for position in kept],
+        [names[position] for position in sorted(set(range(len(names))).difference(kept))],
+        None if is_table or data.inputs else kept,
+    )
+
+
+def _find_files(path: Path) -> tuple[Path, Path | None]:
+    if not path.is_dir():
+        return path, None
+    present = [Path(entry.path) for entry in entries(unwrap(path)) if not entry.is_dir()]
+    lists = [file for file in present if file.suffix.lower() in (".txt", *_TABLE_SUFFIXES)]
+    blacklists = _called(lists, "blacklist", "denylist")
+    others = [file for file in lists if file not in blacklists and file not in _called(lists, "readme")]
+    files = _called(others, *_PREFERRED_WORDS) or others
+    if len(files) != 1 or len(blacklists) > 1:
+        found = first_few(file.name for file in lists or present) or "no file"
+        raise FormatError(
+            f"{path} needs one ground_truth.txt with a class name on each line, and at most one blacklist.txt; "
+            f"found {found}. A data folder has input/ and truth/."
+        )
+    return files[0], blacklists[0] if blacklists else None
+
+
+def _called(files: Sequence[Path], *words: str) -> list[Path]:
+    return [file for file in files if any(word in file.stem.lower() for word in words)]
+
+
+def _read_named(file: Path, inputs: Path | None) -> tuple[list[str], list[str]]:
+    columns = ["image", "label"]
+    names = image_names(unwrap(inputs)) if inputs else sorted({r.cells[0] for r in read_table(file, columns)})
+    if not names:
+        raise FormatError(f"{file.name} has no rows. Write one for each image.")
+    labels = {index: short_name(row.cells[1]) for index, row in rows_by_item(file, columns, ItemNames(names))}
+    return names, [labels[index] for index in range(len(names))]

@@ -1,0 +1,72 @@
+"""edgeref ilsvrc"""
+
+from typing import Annotated, Any
+
+import typer
+
+from edgeref.cli import output
+from edgeref.cli.options import JsonOption
+from edgeref.messages import printable
+
+
+def _flag(name: str, kind: str, text: str, *aliases: str) -> Any:
+    """The original spells its flags with underscores."""
+    return typer.Option(f"--{name}", *aliases, metavar=kind, help=text)
+
+
+def command(
+    context: typer.Context,
+    model_file: Annotated[str | None, _flag("model_file", "FILE", "A .tflite or .onnx classifier.")] = None,
+    ground_truth_images_path: Annotated[
+        str | None, _flag("ground_truth_images_path", "DIR", "The validation images.")
+    ] = None,
+    ground_truth_labels: Annotated[
+        str | None, _flag("ground_truth_labels", "FILE", "A class name for each image, in sorted order.")
+    ] = None,
+    model_output_labels: Annotated[
+        str | None, _flag("model_output_labels", "FILE", "A class name for each of the model's outputs.")
+    ] = None,
+    output_file_path: Annotated[
+        str | None, _flag("output_file_path", "FILE", "Write the cumulative accuracies as CSV.")
+    ] = None,
+    proto_output_file_path: Annotated[
+        str | None, _flag("proto_output_file_path", "FILE", "Write a binary TopkAccuracyEvalMetrics.")
+    ] = None,
+    blacklist_file_path: Annotated[
+        str | None, _flag("blacklist_file_path", "FILE", "Positions to skip, from 1.", "--denylist_file_path")
+    ] = None,
+    num_images: Annotated[int, _flag("num_images", "N", "Counted after the blacklist; 0 is all.")] = 0,
+    num_ranks: Annotated[int, _flag("num_ranks", "N", "Report top 1 to top N.")] = 10,
+    num_threads: Annotated[int, _flag("num_threads", "N", "Threads that share the images.")] = 4,
+    num_interpreter_threads: Annotated[
+        int, _flag("num_interpreter_threads", "N", "Threads within one inference.")
+    ] = 1,
+    delegate: Annotated[
+        str | None, _flag("delegate", "NAME", "xnnpack, gpu, nnapi, hexagon; cpu for none.")
+    ] = None,
+    crop: Annotated[str, _flag("crop", "centre|square", "Later releases crop a square.")] = "centre",
+    input_mean: Annotated[
+        float | None, _flag("input_mean", "X", "Subtracted from pixels; 127.5 if unset.")
+    ] = None,
+    input_std: Annotated[float | None, _flag("input_std", "X", "Then divides them; 127.5 if unset.")] = None,
+    device: Annotated[
+        str | None, _flag("device", "NAME", "Run in this device's image, or on its phone, not on the host.")
+    ] = None,
+    ilsvrc_devkit_dir: Annotated[
+        str | None, _flag("ilsvrc_devkit_dir", "DIR", "Generate the truth file from this devkit.")
+    ] = None,
+    validation_labels_output: Annotated[
+        str | None, _flag("validation_labels_output", "FILE", "Where to write that truth file.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """ImageNet top-k accuracy, with the flags and files of TensorFlow Lite's accuracy tool."""
+    from edgeref.ilsvrc.invocation import as_text, invoke
+
+    summary = invoke(
+        {name: value for name, value in context.params.items() if name != "as_json"}, output.progress()
+    )
+    if as_json:
+        output.print_json(summary)
+    else:
+        print(printable(as_text(summary)))
