@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import typer
 
-from edgeref.cli.contest import accounts, records, rulings, setting_up
+from edgeref.cli.contest import accounts, calibrate, records, rulings, setting_up
 
 app = typer.Typer(help="Set up and steer a contest.", no_args_is_help=True)
 
@@ -24,3 +24,4 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
 for _panel, _commands in _PANELS.items():
     for _command in _commands:
         app.command(rich_help_panel=_panel)(_command)
+app.command("calibrate", rich_help_panel="Fleet")(calibrate.command)

@@ -8,26 +8,24 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from edgeref.cli import output
+from edgeref.cli.contest.arguments import Folder, TrackOption, opened
 from edgeref.cli.options import JsonOption
-from edgeref.errors import require_extra
 
 if TYPE_CHECKING:
     from edgeref.contest.fleet.calibration import Calibration
 
 
 def command(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The contest's folder.")],
-    track: Annotated[str | None, typer.Option(help="Optional where there is only one.")] = None,
+    folder: Folder,
+    track: TrackOption = None,
     runs: Annotated[int, typer.Option(min=1, max=100, help="How many on each board.")] = 3,
     solution: Annotated[Path | None, typer.Option(help="Run this in place of the reference.")] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Run the reference solution on every board of a running fleet, and show the spread."""
-    require_extra("server", "sqlalchemy", "alembic")
-    from edgeref.contest.fleet.calibration import calibrate
-    from edgeref.contest.folder import Contest
+    with opened(folder) as contest:
+        from edgeref.contest.fleet.calibration import calibrate
 
-    with Contest(folder) as contest:
         calibration = calibrate(contest, contest.track(track), runs, solution, output.progress())
     if as_json:
         output.print_json(calibration.model_dump(mode="json"))
