@@ -7,6 +7,8 @@ from pydantic import Field
 from edgeref.contract.models import Record, Text
 
 PowerSource = Literal["meter", "ina3221", "pmic-estimate"]
+Series = list[tuple[float, float]]
+"""Seconds since the program's start, and the value then. A long run's samples are thinned."""
 
 
 class SensorReadings(Record):
@@ -24,3 +26,6 @@ class SensorReadings(Record):
     throttled: bool | None = None
     throttle_reasons: list[Text] = []
     power_mode: Text | None = None
+    power_w: Series = []
+    temperature_c: Series = []
+    memory_mb: Series = Field([], description="The peak so far, where the kernel keeps one.")

@@ -1,16 +1,17 @@
 """The image that a job runs in. Finding one that is built takes one request; the builders load on demand."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from edgeref.contract.device import DeviceProfile
 from edgeref.contract.job import Job
 from edgeref.devices.engine import Engine
-from edgeref.devices.images.recipe import Recipe
 from edgeref.devices.images.store import Image, building_alone, describe, inspect
-from edgeref.errors import SandboxUnavailable
+from edgeref.devices.recipe import Recipe
+from edgeref.errors import SandboxUnavailable, UsageError
 from edgeref.progress import SILENT, Progress
 
-__all__ = ["Image", "device_image", "device_tag", "find_device_image", "image_for"]
+__all__ = ["Image", "device_image", "device_tag", "find_device_image", "image_for", "images_in_use"]
 
 
 def image_for(engine: Engine, job: Job, submission_dir: Path, progress: Progress = SILENT) -> Image:
@@ -37,6 +38,18 @@ def find_device_image(engine: Engine, device: DeviceProfile) -> Image | None:
     """The image that the device's jobs would use, if the engine holds it."""
     details = inspect(engine, device.image_id or device_tag(engine, device))
     return describe(engine, details) if details else None
+
+
+def images_in_use(engine: Engine) -> dict[str, str]:
+    """The id of each known device's image, where the engine holds it."""
+    from edgeref.devices.profiles import known_devices
+
+    ids = {}
+    for device in known_devices()[0]:
+        with suppress(UsageError):  # its image's folder is missing, so it has no image
+            if image := find_device_image(engine, device):
+                ids[device.name] = image.id
+    return ids
 
 
 def device_image(

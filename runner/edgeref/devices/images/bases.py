@@ -8,11 +8,13 @@ from pathlib import Path
 from docker.errors import DockerException
 from requests import RequestException
 
+from edgeref.contract.device import DeviceProfile
 from edgeref.devices.engine import Engine
 from edgeref.devices.images.bytecode import compile_on_host
 from edgeref.devices.images.context import build, write_tar
-from edgeref.devices.images.recipe import Settings
 from edgeref.devices.images.store import inspect
+from edgeref.devices.options import require_host
+from edgeref.devices.recipe import BUILDER_VERSION, Settings
 from edgeref.errors import SandboxUnavailable, UsageError
 from edgeref.messages import excerpt
 from edgeref.progress import Progress
@@ -29,8 +31,9 @@ _DOCKERFILE = (
 )
 
 
-def obtain_base(engine: Engine, settings: Settings, architecture: str, progress: Progress) -> str:
+def obtain_base(engine: Engine, device: DeviceProfile, settings: Settings, progress: Progress) -> str:
     """The name of a base that the engine now holds, of the right architecture."""
+    architecture = device.architecture or engine.architecture
     official = {str(key): name for key, name in settings.base.items()}.get(architecture)
     if official is None:
         raise UsageError(
@@ -40,6 +43,8 @@ def obtain_base(engine: Engine, settings: Settings, architecture: str, progress:
     may_pull = _may_pull()
     if (may_pull or not settings.debian) and _holds(engine, official, architecture):
         return official
+    # A Jetson's base is gigabytes that could never run on another machine.
+    require_host(device)
     reason = _pull(engine, official, architecture, progress) if may_pull else f"{BASE_VARIABLE} is debian"
     if reason is None:
         return official
@@ -80,7 +85,7 @@ def _pull(engine: Engine, name: str, architecture: str, progress: Progress) -> s
 
 
 def _debian_base(engine: Engine, suite: str, python: str, architecture: str, progress: Progress) -> str:
-    tag = f"{DEBIAN_REPOSITORY}:{suite}-{architecture}"
+    tag = f"{DEBIAN_REPOSITORY}:{suite}-{architecture}-{BUILDER_VERSION}"
     if _holds(engine, tag, architecture):
         return tag
     with progress.task(f"Making a Debian {suite} base for {architecture}"), workspace() as scratch:

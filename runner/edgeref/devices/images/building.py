@@ -9,8 +9,8 @@ from edgeref.devices.engine import Engine
 from edgeref.devices.images.bases import DEBIAN_REPOSITORY, obtain_base
 from edgeref.devices.images.bytecode import compile_on_host, compile_step
 from edgeref.devices.images.context import build
-from edgeref.devices.images.recipe import DEVICE_PACKAGES, PINS_NAME, SUBMISSION_PACKAGES, Recipe
 from edgeref.devices.images.wheels import PipFailure, Platform, run_pip
+from edgeref.devices.recipe import DEVICE_PACKAGES, PINS_NAME, SUBMISSION_PACKAGES, Recipe
 from edgeref.errors import SandboxUnavailable
 from edgeref.progress import Progress
 from edgeref.workspace import workspace
@@ -28,7 +28,7 @@ def build_device_image(engine: Engine, device: DeviceProfile, tag: str, progress
     recipe = Recipe.named(device.image)
     settings = recipe.settings
     architecture = device.architecture or engine.architecture
-    base = obtain_base(engine, settings, architecture, progress)
+    base = obtain_base(engine, device, settings, progress)
     with workspace() as scratch:
         context = scratch / "context"
         for name, path in recipe.files.items():

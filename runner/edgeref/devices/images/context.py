@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from edgeref.devices.engine import Engine
-from edgeref.devices.images.recipe import LABEL
+from edgeref.devices.recipe import LABEL
 from edgeref.errors import SandboxUnavailable
 from edgeref.messages import excerpt
 

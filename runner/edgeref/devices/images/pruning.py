@@ -6,11 +6,10 @@ from contextlib import suppress
 from docker.errors import APIError
 
 from edgeref.devices.engine import Engine
-from edgeref.devices.images import find_device_image
+from edgeref.devices.images import images_in_use
 from edgeref.devices.images.bases import DEBIAN_REPOSITORY
-from edgeref.devices.images.recipe import LABEL
 from edgeref.devices.images.store import building_alone
-from edgeref.devices.profiles import device_names, load_device
+from edgeref.devices.recipe import LABEL
 from edgeref.progress import SILENT
 
 _UNTAGGED = "<none>:<none>"
@@ -21,8 +20,7 @@ def prune(engine: Engine, keep: Collection[str] = (), *, dry_run: bool = False) 
 
     `keep` has the ids or tags of images to spare, such as one that a contest is pinned to.
     """
-    current = [find_device_image(engine, load_device(name)) for name in device_names()]
-    spared = {*keep, *(image.id for image in current if image)}
+    spared = {*keep, *images_in_use(engine).values()}
     removed = []
     with building_alone(SILENT):
         # Newest first, so that a layer goes before the image below it.

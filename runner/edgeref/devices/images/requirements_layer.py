@@ -20,9 +20,9 @@ from edgeref.contract.device import DeviceProfile
 from edgeref.devices.engine import Engine
 from edgeref.devices.images.bytecode import compile_on_host, compile_step
 from edgeref.devices.images.context import build
-from edgeref.devices.images.recipe import PINS_NAME, SUBMISSION_PACKAGES, Recipe
 from edgeref.devices.images.store import Image, building_alone, describe, inspect
 from edgeref.devices.images.wheels import PipFailure, PipUnavailable, Platform, run_pip
+from edgeref.devices.recipe import PINS_NAME, SUBMISSION_PACKAGES, Recipe
 from edgeref.errors import FormatError, InvalidSubmission, RefereeError, UsageError, blame
 from edgeref.formats.archives import SizeLimits, open_zip
 from edgeref.formats.requirements import read_requirements

@@ -90,7 +90,8 @@ def adopt_image(engine: Engine, device: DeviceProfile, image_id: str) -> Image:
             f"The image is for {excerpt(details.get('Architecture'))}, and {device.name} needs {needed}. Name "
             "the device that it was saved for."
         )
-    engine.api.tag(image_id, *device_tag(engine, device).split(":"))
+    repository, _, version = device_tag(engine, device).partition(":")
+    engine.api.tag(image_id, repository, version)
     return describe(engine, details)
 
 

@@ -7,13 +7,15 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from edgeref.contract.device import DeviceProfile
-from edgeref.contract.readings import PowerSource, SensorReadings
+from edgeref.contract.readings import PowerSource, SensorReadings, Series
 from edgeref.devices import board
 from edgeref.devices.sensors import memory, power, thermal
 from edgeref.devices.sensors.power_mode import require_power_mode
 from edgeref.devices.sensors.sampling import Samples, sampling
 
-_MEMORY_INTERVAL_S = 0.05
+MAX_SERIES_POINTS = 100
+
+_MEMORY_INTERVAL_S = 0.2
 _THERMAL_INTERVAL_S = 1.0
 
 
@@ -21,7 +23,7 @@ _THERMAL_INTERVAL_S = 1.0
 class Watch:
     """Filled in when the block ends."""
 
-    readings: SensorReadings | None = None
+    readings: SensorReadings = field(default_factory=SensorReadings)
     energy_j: float | None = None
     warnings: list[str] = field(default_factory=list)
 
@@ -58,16 +60,18 @@ def watch(device: DeviceProfile, container_id: str | None, *, is_local: bool = T
     # No board runs on nothing, and a score divides by this.
     result.energy_j = power.energy_j(log.watts, start, end) or None
     mean_power_w = result.energy_j and result.energy_j / (end - start)
-    result.readings = _summarise(log, mean_power_w, mode)
+    result.readings = _summarise(log, start, mean_power_w, mode)
     result.warnings = _warnings(result.readings)
 
 
 def _sample_board(log: _Log, container_id: str | None, samplers: ExitStack) -> None:
     if container_id:
         read_mb = memory.ContainerMemory(container_id).read_mb
-        log.container_mb = samplers.enter_context(sampling(read_mb, _MEMORY_INTERVAL_S))
+        log.container_mb = samplers.enter_context(sampling(read_mb, _MEMORY_INTERVAL_S, eager=True))
     if board.l4t_release():
-        log.available_mb = samplers.enter_context(sampling(memory.available_mb, _MEMORY_INTERVAL_S))
+        log.available_mb = samplers.enter_context(
+            sampling(memory.available_mb, _MEMORY_INTERVAL_S, eager=True)
+        )
     if files := thermal.temperature_files():
         read_c = partial(thermal.hottest_c, files)
         log.temperature_c = samplers.enter_context(sampling(read_c, _THERMAL_INTERVAL_S))
@@ -75,7 +79,7 @@ def _sample_board(log: _Log, container_id: str | None, samplers: ExitStack) -> N
         log.throttling = samplers.enter_context(sampling(read_reasons, _THERMAL_INTERVAL_S))
 
 
-def _summarise(log: _Log, mean_power_w: float | None, mode: str | None) -> SensorReadings:
+def _summarise(log: _Log, start: float, mean_power_w: float | None, mode: str | None) -> SensorReadings:
     reasons = sorted({reason for _, sample in log.throttling for reason in sample})
     free_mb = [value for _, value in log.available_mb]
     return SensorReadings(
@@ -89,7 +93,15 @@ def _summarise(log: _Log, mean_power_w: float | None, mode: str | None) -> Senso
         throttled=bool(reasons) if log.throttling else None,
         throttle_reasons=reasons,
         power_mode=mode,
+        power_w=_series(log.watts, start),
+        temperature_c=_series(log.temperature_c, start),
+        memory_mb=_series(log.container_mb, start),
     )
+
+
+def _series(samples: Samples[float], start: float) -> Series:
+    stride = len(samples) // MAX_SERIES_POINTS + 1
+    return [(round(max(at - start, 0), 3), round(value, 3)) for at, value in samples[::stride]]
 
 
 def _peak(samples: Samples[float]) -> float | None:

@@ -18,7 +18,7 @@ MAX_GAP_S = 5.0
 """With no reading for longer than this, the energy is unknown."""
 
 _DRIVERS = "sys/bus/i2c/drivers"
-_RAIL_INTERVAL_S = 0.05
+_RAIL_INTERVAL_S = 0.1
 # Each reading starts a process, which competes with the submission.
 _PMIC_INTERVAL_S = 0.5
 _PMIC_LINE = re.compile(r"(\S+)_([AV]) +(?:current|volt)\(\d+\)=(\d+(?:\.\d+)?)")
@@ -41,15 +41,15 @@ def external_meter() -> PowerSensor | None:
 
 
 def board_sensor() -> PowerSensor | None:
-    for read in input_rails():
+    for read in _input_rails():
         if read() is not None:
-            return PowerSensor("ina3221", partial(sampling, read, _RAIL_INTERVAL_S))
+            return PowerSensor("ina3221", partial(sampling, read, _RAIL_INTERVAL_S, eager=True))
     if board.is_raspberry_pi() and _pmic_watts() is not None:
         return PowerSensor("pmic-estimate", partial(sampling, _pmic_watts, _PMIC_INTERVAL_S))
     return None
 
 
-def input_rails() -> list[Callable[[], float | None]]:
+def _input_rails() -> list[Callable[[], float | None]]:
     """A reader for a Jetson's total. The other rails are parts of it, and must not be added."""
     drivers = board.ROOT / _DRIVERS
     rails: list[Callable[[], float | None]] = []

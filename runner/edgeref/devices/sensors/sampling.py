@@ -6,14 +6,23 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
+_SHORTEST_INTERVAL_S = 0.01
+_SHARE_OF_ELAPSED = 0.02
+
 Value = TypeVar("Value")
 Samples = list[tuple[float, Value]]
 """Values in order, each with its `time.monotonic`."""
 
 
 @contextmanager
-def sampling(read: Callable[[], Value | None], interval_s: float) -> Iterator[Samples[Value]]:
-    """The samples cover the block: one is taken before it and one after. A failed reading is left out."""
+def sampling(
+    read: Callable[[], Value | None], interval_s: float, *, eager: bool = False
+) -> Iterator[Samples[Value]]:
+    """The samples cover the block: one is taken before it and one after. A failed reading is left out.
+
+    An `eager` sampler starts fast and slows to `interval_s`: it sees a short run and spares a long one.
+    """
+    start = time.monotonic()
     samples: Samples[Value] = []
     stopped = threading.Event()
 
@@ -21,8 +30,12 @@ def sampling(read: Callable[[], Value | None], interval_s: float) -> Iterator[Sa
         if (value := read()) is not None:
             samples.append((time.monotonic(), value))
 
+    def pause_s() -> float:
+        growing_s = max(_SHORTEST_INTERVAL_S, (time.monotonic() - start) * _SHARE_OF_ELAPSED)
+        return min(interval_s, growing_s) if eager else interval_s
+
     def repeat() -> None:
-        while not stopped.wait(interval_s):
+        while not stopped.wait(pause_s()):
             take()
         take()
 

@@ -24,7 +24,7 @@ LABEL = "org.edgeref.image"
 """Every image that edgeref builds has this label, which holds the tag that it was built for."""
 
 # Part of every tag. Raise it when the builder makes something else from the same folder.
-_BUILDER_VERSION = 1
+BUILDER_VERSION = 1
 
 
 class Settings(Authored):
@@ -76,7 +76,7 @@ class Recipe:
 
     def tag(self, architecture: str) -> str:
         """The same on every machine for the same content, so that a loaded image is found too."""
-        content = hashlib.sha256(str(_BUILDER_VERSION).encode())
+        content = hashlib.sha256(str(BUILDER_VERSION).encode())
         with blame(UsageError):
             for name, path in self.files.items():
                 content.update(os.fsencode(name) + b"\0" + file_digest(path))
@@ -88,7 +88,7 @@ def _edgeref_files() -> dict[str, Path]:
     """The package as its wheel lays it out, whether it runs from a wheel or from a checkout."""
     from importlib.metadata import distribution
 
-    folders = {"edgeref": Path(__file__).parents[2]}
+    folders = {"edgeref": Path(__file__).parents[1]}
     for shipped in (bundled("images"), bundled("schemas"), bundled("examples")):
         folders[f"edgeref/_bundled/{shipped.name}"] = shipped
     files = {

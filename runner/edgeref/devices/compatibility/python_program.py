@@ -1,0 +1,155 @@
+"""Follows a program's imports from its first file, against the device's Python and libraries."""
+
+import posixpath
+import sys
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from edgeref.contract.device import DeviceProfile
+from edgeref.devices.compatibility.findings import Finding, Reach
+from edgeref.devices.compatibility.program_files import ProgramFiles
+from edgeref.devices.compatibility.python_source import Import, Source, read_source
+from edgeref.devices.compatibility.python_versions import LIBRARY_ADDITIONS, Feature, Version
+from edgeref.devices.recipe import Settings
+from edgeref.formats.folders import MAX_DEPTH
+from edgeref.formats.text import MB
+from edgeref.messages import excerpt
+
+MAX_FILES = 300
+MAX_FILE_BYTES = MB // 2
+MAX_SOURCE_BYTES = 2 * MB
+
+# Gone from the newest Python, which the host may be running.
+_REMOVED_MODULES = {
+    "asyncore",
+    "audioop",
+    "cgi",
+    "distutils",
+    "imghdr",
+    "imp",
+    "pipes",
+    "sndhdr",
+    "telnetlib",
+}
+_PACKAGE_OF = {"cv2": "opencv", "skimage": "scikit_image", "sklearn": "scikit_learn"}
+
+
+@dataclass
+class ProgramCheck:
+    files: ProgramFiles
+    device: DeviceProfile
+    image: Settings
+    required: list[str]
+    """The names in the submission's requirements."""
+
+    def findings(self) -> Iterator[Finding]:
+        sources: dict[str, tuple[Source, Reach]] = {}
+        yield from self._read_reachable(sources)
+        changes_path = any(source.changes_path for source, _ in sources.values())
+        for name, (source, reach) in sources.items():
+            for use in source.uses:
+                if use.feature.since > self._python:
+                    yield Finding(min(reach, use.reach), self._too_new(name, use.line, use.feature))
+            for imported in source.imports:
+                if found := self._check_import(name, imported):
+                    doubt = Reach.POSSIBLE if changes_path else Reach.CERTAIN
+                    yield Finding(min(reach, imported.reach, found.reach, doubt), found.message)
+
+    @cached_property
+    def _python(self) -> Version:
+        return 3, int(self.device.python.partition(".")[2])
+
+    @cached_property
+    def _own_names(self) -> set[str]:
+        """Every name that some file or folder of the program could be imported by."""
+        names: set[str] = set()
+        for path in self.files.sizes:
+            *folders, file = path.split("/")
+            names.update(folders, [file.partition(".")[0]] if file.endswith((".py", ".pyc", ".so")) else [])
+        return names
+
+    def _read_reachable(self, sources: dict[str, tuple[Source, Reach]]) -> Iterator[Finding]:
+        """Files that certainly run come first, so each is met by its surest way."""
+        files = self.files
+        every_file = [(name, Reach.POSSIBLE) for name in files.sizes if name.endswith(".py")]
+        pending = deque([(files.entry, Reach.CERTAIN)] if files.entry else every_file)
+        seen: set[str] = set()
+        bytes_left = MAX_SOURCE_BYTES
+        while pending:
+            name, reach = pending.popleft()
+            if name in seen or reach == Reach.GUARDED:
+                continue
+            seen.add(name)
+            if files.sizes[name] > min(bytes_left, MAX_FILE_BYTES) or len(seen) > MAX_FILES:
+                yield Finding(Reach.POSSIBLE, "The program is large, so only part of it was checked.")
+                continue
+            bytes_left -= files.sizes[name]
+            try:
+                source = read_source(files.read(name), self._python, is_entry=name == files.entry)
+            except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+                yield self._unreadable(name, reach, error)
+                continue
+            sources[name] = source, reach
+            for imported in source.imports:
+                inner = min(reach, imported.reach)
+                add = pending.extendleft if inner == Reach.CERTAIN else pending.extend
+                add((file, inner) for file in self._files_loaded(name, imported))
+
+    def _files_loaded(self, importer: str, imported: Import) -> Iterator[str]:
+        folder = self.files.root
+        if imported.level:
+            folder = "/".join(importer.split("/")[: -imported.level])
+        steps = imported.module.split(".") if imported.module else []
+        paths = [steps[:depth] for depth in range(1, min(len(steps), MAX_DEPTH) + 1)]
+        for path in [*paths, *([*steps[:MAX_DEPTH], name] for name in imported.names)]:
+            if file := self.files.module_file(posixpath.join(folder, *path)):
+                yield file
+
+    def _check_import(self, name: str, imported: Import) -> Finding | None:
+        top = imported.module.partition(".")[0]
+        if imported.level or top in self._own_names or top in (self.image.modules or ()):
+            return None
+        package = _PACKAGE_OF.get(top, top.lower())
+        if any(package in required for required in self.required):
+            return None
+        where = f"{self._place(name, imported.line)} imports {excerpt(top)}"
+        remedy = "Name its package in `requirements`, ship it in the submission, or do without it."
+        if top in self.image.incidental_modules:
+            promise = f"which the {self.device.name} image probably has, and does not promise"
+            return Finding(Reach.POSSIBLE, f"{where}, {promise}. {remedy}")
+        for wanted in [imported.module, *(f"{imported.module}.{item}" for item in imported.names)]:
+            if (since := LIBRARY_ADDITIONS.get(wanted, (3, 0))) > self._python:
+                return Finding(Reach.CERTAIN, self._too_new(name, imported.line, Feature(wanted, since)))
+        is_standard = top in sys.stdlib_module_names or top in _REMOVED_MODULES or top == "__main__"
+        if is_standard or self.image.modules is None:
+            return None
+        if self.required:
+            return Finding(
+                Reach.POSSIBLE,
+                f"{where}, which neither the {self.device.name} image nor `requirements` names. Add it there, "
+                "unless one of those packages brings it.",
+            )
+        return Finding(Reach.CERTAIN, f"{where}, which the {self.device.name} image lacks. {remedy}")
+
+    def _place(self, name: str, line: int | None) -> str:
+        return excerpt(self.files.label + name) + (f", line {line}," if line else "")
+
+    def _too_new(self, name: str, line: int, feature: Feature) -> str:
+        return (
+            f"{self._place(name, line)} uses {feature.name}, which needs Python 3.{feature.since[1]}; "
+            f"{self.device.name} has Python {self.device.python}. Write it the older way."
+        )
+
+    def _unreadable(self, name: str, reach: Reach, error: Exception) -> Finding:
+        if not isinstance(error, SyntaxError | ValueError):
+            return Finding(Reach.POSSIBLE, f"{self._place(name, None)} is nested too deeply to be checked.")
+        # This Python cannot judge the syntax of a later one.
+        reach = min(reach, Reach.POSSIBLE) if self._python > sys.version_info[:2] else reach
+        return Finding(
+            reach,
+            f"{self._place(name, getattr(error, 'lineno', None))} is not valid syntax in {self.device.name}'s "
+            f"Python {self.device.python}: {excerpt(getattr(error, 'msg', error))}. Correct it, and save it as "
+            "UTF-8.",
+        )
