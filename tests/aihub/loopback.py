@@ -12,7 +12,7 @@ import pytest
 from tests.aihub.workbench import ORGANISER, Refused, Workbench, token_of
 
 
-class _Handler(BaseHTTPRequestHandler):
+class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, url = self.server.hub, urlsplit(self.path)
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
@@ -74,7 +74,7 @@ class LoopbackHub(Workbench):
         }
 
     def refuse(self, request, status, text="", *, times=1_000, answered=False):
-        """Refuse requests that match, such as 'POST jobs'. With `answered`, do the work and lose the answer."""
+        """Refuse requests that match, such as 'POST jobs'. `answered` does the work and loses the answer."""
         self._refusals.append([request, answered, times, status, text])
 
     def stall(self, request):
@@ -101,7 +101,7 @@ class LoopbackHub(Workbench):
 @contextmanager
 def serving(folder):
     folder.mkdir(parents=True, exist_ok=True)
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.hub = LoopbackHub(folder, f"http://127.0.0.1:{server.server_port}")
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:

@@ -25,7 +25,8 @@ class HubRun(Record):
     os: Text | None = None
     runtime: Text | None = Field(None, description="The kind of model that ran, such as `tflite`.")
     compile_options: Text | None = None
-    jobs: list[HubJob] = []
+    output: Text | None = Field(None, description="The compiled model's name for the output that is read.")
+    jobs: list[HubJob] = Field([], description="In the order in which they were first used.")
     latency_ms: float | None = Field(None, description="The figure that counts.")
     estimate_ms: float | None = Field(None, description="The Hub's own `estimated_inference_time`.")
     median_ms: float | None = None

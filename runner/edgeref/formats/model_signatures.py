@@ -63,8 +63,8 @@ def read_signature(path: Path) -> Signature:
     except OSError as error:
         raise FormatError(f"Cannot read {excerpt(path.name)}: {error.strerror}. Check its mode.") from None
     raise FormatError(
-        f"{excerpt(path.name)} is no whole {kind} model with 1 to {MAX_TENSORS} inputs and outputs. Export it "
-        "again, and check that it is not a Git LFS pointer."
+        f"{excerpt(path.name)} is no whole {kind} model with 1 to {MAX_TENSORS} inputs and outputs. Export "
+        "it again, and check that it is not a Git LFS pointer."
     )
 
 

@@ -26,14 +26,14 @@ def shared_compile_job(service: Service, job_id: str) -> pb.CompileJob:
         address = service.own_address() or "the organiser's address"
         raise InvalidSubmission(
             f"AI Hub shows no job {excerpt(job_id)}: it is not shared with {address}, or the id is wrong. "
-            f"Share it with `edgeref aihub`, with Share on the job's page, or with "
-            f"job.modify_sharing(add_emails=[...]), and submit again."
+            "Share it with `edgeref aihub`, with Share on the job's page, or with "
+            "job.modify_sharing(add_emails=[...]), and submit again."
         )
     if not job.HasField("compile_job"):
         kind = (job.WhichOneof("job") or "unknown_job").replace("_", " ")
         raise InvalidSubmission(
-            f"{excerpt(job_id)} is of the kind '{kind}', and a submission is a compile job. Share the job that "
-            "compiled the model, and give its id."
+            f"{excerpt(job_id)} is of the kind '{kind}', and a submission is a compile job. Share the job "
+            "that compiled the model, and give its id."
         )
     return job.compile_job
 

@@ -51,12 +51,15 @@ class Adapter:
         self.feed = Feed(description, [self._as_written(tensor) for tensor in model.signature.inputs])
         if self.feed.batch != 1:
             raise InvalidSubmission(
-                f"The model's input '{excerpt(self.feed.name)}' is {shown(self.feed.shape)}. AI Hub times one "
-                "call, so a call must take one image. Export it with a batch of 1."
+                f"The model's input '{excerpt(self.feed.name)}' is {shown(self.feed.shape)}. AI Hub times "
+                "one call, so a call must take one image. Export it with a batch of 1."
             )
         self._converter = converter_for(description, self.feed)
         self.input_bytes = math.prod(self.feed.shape) * np.dtype(self.feed.dtype).itemsize
-        self.output_bytes = self._check_outputs()
+        self.output_bytes = 0
+        """Of one item's outputs. This and the next stay empty where the signature leaves them open."""
+        self.output_name: str | None = None
+        self._check_outputs()
 
     def tensor(self, image: Path) -> Array:
         """What the device gets for one image."""
@@ -77,21 +80,20 @@ class Adapter:
             tensor = tensor._replace(shape=(batch, channels, height, width))
         return TensorSpec(*tensor)
 
-    def _check_outputs(self) -> int:
-        """The bytes of one item's outputs, or 0 where the signature leaves that open."""
+    def _check_outputs(self) -> None:
         specs = self._model.signature.outputs
         shapes = [_fixed(spec.shape) for spec in specs]
         if not specs or not all(shapes) or not all(_SIZED_TYPES.fullmatch(spec.dtype) for spec in specs):
-            return 0
+            return
         described = list(zip(specs, shapes, strict=True))
-        size_bytes = sum(math.prod(shape) * np.dtype(spec.dtype).itemsize for spec, shape in described)
-        check_output_size(size_bytes)
+        self.output_bytes = sum(math.prod(shape) * np.dtype(spec.dtype).itemsize for spec, shape in described)
+        check_output_size(self.output_bytes)
         stand_ins = {}
         for spec, shape in described:
             zero = _dequantised(np.zeros((), spec.dtype), spec)
             stand_ins[spec.name] = self._channels_first(spec.name, np.broadcast_to(zero, shape), spec)
-        self._converter.select(self._renamed(stand_ins))
-        return size_bytes
+        renamed = self._renamed(stand_ins)
+        self.output_name = list(stand_ins)[list(renamed).index(self._converter.select(renamed))]
 
     def _specs_of(self, outputs: Mapping[str, Array]) -> Sequence[Tensor | None]:
         """By name or, where the device's names are not the signature's, by position."""

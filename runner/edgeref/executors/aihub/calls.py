@@ -14,6 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import TypeVar
+from urllib.parse import urlsplit
 
 import requests
 from qai_hub.public_rest_api import APIException
@@ -86,7 +87,8 @@ class Caller:
         status, reason = error.status_code, self.account.quoted(_detail(str(error)))
         if status == HTTPStatus.TOO_MANY_REQUESTS:
             return f"{_RATE_LIMITED} ({reason})"
-        if not 400 <= status < 500 or not (error.url or "").startswith(self.account.api_url):
+        from_storage = "/api/" not in urlsplit(error.url or "").path
+        if from_storage or not 400 <= status < 500:
             return f"it answered HTTP {status} ({reason})"
         if status == HTTPStatus.UNAUTHORIZED:
             raise RefereeError(f"AI Hub does not accept the token. {TOKEN_REMEDY}")

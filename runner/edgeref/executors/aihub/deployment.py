@@ -22,8 +22,6 @@ from edgeref.formats.model_signatures import Signature, Tensor, read_signature
 from edgeref.messages import excerpt, first_few
 from edgeref.workspace import workspace
 
-_MODEL_TYPES = {".onnx": pb.MODEL_TYPE_ONNX, ".tflite": pb.MODEL_TYPE_TFLITE}
-
 
 @dataclass(frozen=True)
 class _ModelFile:
@@ -32,24 +30,19 @@ class _ModelFile:
     weights: list[Path]
     digest: str
 
-
-def refuse_other_kinds(manifest: Manifest, device_name: str) -> None:
-    if manifest.aihub_job or (manifest.model and Path(manifest.model).suffix.lower() in _MODEL_TYPES):
-        return
-    found = excerpt(manifest.model) if manifest.model else f"a {manifest.kind} submission"
-    raise InvalidSubmission(
-        f"{device_name} is reached through AI Hub, which cannot run {found}. Submit an .onnx or .tflite file, "
-        "or a compile job that `edgeref aihub` has shared."
-    )
+    @property
+    def is_tflite(self) -> bool:
+        return self.path.suffix.lower() == ".tflite"
 
 
 def deploy(session: Session, manifest: Manifest, submission: Path, description: dict[str, Any]) -> HubModel:
-    if manifest.model is None:
-        return _from_shared_job(session, manifest.aihub_job or "")
+    if manifest.aihub_job:
+        return _from_shared_job(session, manifest.aihub_job)
+    assert manifest.model is not None
     file = _read(submission / manifest.model)
     # A wrong input or output is found here, before anything is sent.
     as_written = Adapter(description, HubModel("", "", "", file.signature))
-    if file.path.suffix.lower() == ".onnx":
+    if not file.is_tflite:
         return _compiled(
             session, file, {as_written.feed.name: (as_written.feed.shape, as_written.feed.dtype)}
         )
@@ -67,8 +60,8 @@ def _read(path: Path) -> _ModelFile:
         beside = {entry.name for entry in os.scandir(path.parent) if entry.is_file(follow_symlinks=False)}
         if len(names) > 1 or not all(name in beside and name.endswith(".data") for name in names):
             raise InvalidSubmission(
-                f"{excerpt(path.name)} keeps weights in {first_few(names)}. AI Hub takes one such file, named "
-                "*.data: submit a folder with it beside the model, or save the model as a single file."
+                f"{excerpt(path.name)} keeps weights in {first_few(names)}. AI Hub takes one such file, "
+                "named *.data: submit a folder with it beside the model, or save all as a single file."
             )
         weights = [path.with_name(name) for name in names]
         return _ModelFile(path, signature, weights, digest(path, *weights))
@@ -81,13 +74,13 @@ def _from_shared_job(session: Session, job_id: str) -> HubModel:
         job = session.wait(link)
     if reason := session.failure_reason(job):
         raise InvalidSubmission(
-            f"The compile job {link.url} failed. AI Hub says: {reason}\nCompile the model again with `edgeref "
-            "aihub`, which waits for success, and submit the new job."
+            f"The compile job {link.url} failed. AI Hub says: {reason}\nCompile the model again with "
+            "`edgeref aihub`, which waits for success, and submit the new job."
         )
     made_for = {device.name for device in (job.compile_job.device, *job.compile_job.devices.devices)} - {""}
     if made_for and session.target.name not in made_for:
         session.warnings.append(
-            f"The model was compiled for {first_few(sorted(made_for))}, and is judged on {session.target.name}."
+            f"The model was compiled for {first_few(sorted(made_for))}, not for {session.target.name}."
         )
     return _target_of(session, job.compile_job, _signature(job.compile_job.model, Signature([], [])))
 
@@ -117,11 +110,13 @@ def _compiled(session: Session, file: _ModelFile, input_specs: dict[str, Any]) -
 def _uploaded(session: Session, file: _ModelFile, ledger: Ledger) -> str:
     if (model_id := ledger.get("model")) and session.service.model(model_id):
         return model_id
-    suffix = file.path.suffix.lower()
+    kind, name = (
+        (pb.MODEL_TYPE_TFLITE, "model.tflite") if file.is_tflite else (pb.MODEL_TYPE_ONNX, "model.onnx")
+    )
     with workspace() as scratch:
         path = _zipped(file, scratch / "model.onnx.zip") if file.weights else file.path
         try:
-            model_id = session.service.upload_model(path, _MODEL_TYPES[suffix], f"model{suffix}")
+            model_id = session.service.upload_model(path, kind, name)
         except Refusal as refusal:
             if refusal.status != HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
                 raise

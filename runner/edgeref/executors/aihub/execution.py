@@ -13,7 +13,7 @@ from edgeref.contract.job import Job
 from edgeref.errors import RefereeError, Ruling, UsageError, blame
 from edgeref.executors.aihub.access import hub_device
 from edgeref.executors.aihub.adapter import Adapter
-from edgeref.executors.aihub.deployment import deploy, refuse_other_kinds
+from edgeref.executors.aihub.deployment import deploy
 from edgeref.executors.aihub.inference import Inference
 from edgeref.executors.aihub.ledgers import run_ledger
 from edgeref.executors.aihub.profiling import profile
@@ -30,32 +30,33 @@ _COMPUTE_UNITS = {"cpu": "cpu", "xnnpack": "cpu", "gpu": "gpu", "nnapi": "npu", 
 
 def execute(job: Job, submission: Path, inputs: Path, folder: Path, hooks: Hooks) -> Execution:
     """The model's faults become the execution's `failure`. The Hub's and ours raise `RefereeError`."""
-    refuse_other_kinds(job.manifest, job.device.name)
-    description = describe(job.tensors, job.manifest, submission)
-    options = _run_options(hub_device(job.device).run_options, description.get("runtime", {}))
     (folder / OUTPUTS_NAME).mkdir(parents=True, exist_ok=True)
     (folder / STDERR_NAME).touch()
-    with (folder / STDOUT_NAME).open("w", encoding="utf-8") as log:
-        session = Session(
-            hub_device(job.device),
-            hooks,
-            job.limits.time_limit_s,
-            lambda line: print(line, file=log, flush=True),
-        )
-        learnt: dict[str, Any] = {"device": session.service.device.name, "os": session.service.device.os}
-        failure, message = None, ""
+    failure, message = None, ""
+    with (folder / STDOUT_NAME).open("w", encoding="utf-8") as log, ExitStack() as this_execution:
+        session = Session(hub_device(job.device), hooks, job.limits.time_limit_s, log)
+        facts: dict[str, Any] = {"device": session.service.device.name, "os": session.service.device.os}
         try:
+            description = describe(job.tensors, job.manifest, submission)
+            options = _run_options(session.target.run_options, description.get("runtime", {}))
             model = deploy(session, job.manifest, submission, description)
-            learnt |= {"runtime": model.runtime, "compile_options": model.compile_options or None}
+            facts |= {"runtime": model.runtime, "compile_options": model.compile_options or None}
             adapter = Adapter(description, model)
+            facts["output"] = adapter.output_name
             session.warnings += adapter.feed.warnings()
             template = pb.InferenceJob(
                 model=pb.Model(model_id=model.id), device=session.service.device, options=options
             )
-            learnt |= _use_device(session, job, model.origin, template, adapter, inputs, folder)
+            key = session.key(job.name, model.origin, template.device.name, template.device.os, options)
+            # Until the whole run has its result, an interruption must find the jobs of finished stages too.
+            ledger = (hooks.run_scope or this_execution).enter_context(run_ledger(key))
+            if job.timed:
+                facts |= profile(session, ledger, template)
+            if job.scored:
+                Inference(session, ledger, template, adapter).run(_images(inputs), folder / OUTPUTS_NAME)
         except (Ruling, HarnessError) as error:
             failure, message = _contestants_verdict(error), str(error)
-    hub = HubRun(jobs=list(session.jobs.values()), **learnt)
+    hub = HubRun(jobs=list(session.jobs.values()), **facts)
     return Execution(
         name=job.name,
         stage=job.stage,
@@ -69,26 +70,9 @@ def execute(job: Job, submission: Path, inputs: Path, folder: Path, hooks: Hooks
     )
 
 
-def _use_device(
-    session: Session,
-    job: Job,
-    origin: str,
-    template: pb.InferenceJob,
-    adapter: Adapter,
-    inputs: Path,
-    folder: Path,
-) -> dict[str, Any]:
-    """The profile's figures, if there is one. Only this step costs device time."""
-    key = session.key(job.name, origin, template.device.name, template.device.os, template.options)
-    with ExitStack() as this_execution:
-        # Until the whole run has its result, an interruption must find the jobs of finished stages too.
-        ledger = (session.hooks.run_scope or this_execution).enter_context(run_ledger(key))
-        figures = profile(session, ledger, template) if job.timed else {}
-        if job.scored:
-            with blame(UsageError):
-                images = [Path(entry.path) for entry in entries(inputs)]
-            Inference(session, ledger, template, adapter).run(images, folder / OUTPUTS_NAME)
-    return figures
+def _images(inputs: Path) -> list[Path]:
+    with blame(UsageError):
+        return [Path(entry.path) for entry in entries(inputs)]
 
 
 def _run_options(configured: str, runtime: dict[str, Any]) -> str:

@@ -66,7 +66,8 @@ class Inference:
             return np.ascontiguousarray(self.adapter.tensor(chunk[index]))
 
         def describe() -> pb.InferenceJob:
-            job = pb.InferenceJob(dataset=pb.Dataset(dataset_id=self._dataset(key, len(chunk), tensor_at)))
+            dataset = pb.Dataset(dataset_id=self._dataset(key, len(chunk), tensor_at))
+            job = pb.InferenceJob(dataset=dataset, is_profiling_on=False)
             job.MergeFrom(self.template)
             return job
 

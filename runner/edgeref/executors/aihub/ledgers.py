@@ -1,7 +1,7 @@
 """What edgeref remembers between runs: the ids of the things that it has made on the Hub.
 
 A ledger is a file of JSON lines that only grows, so a kill can tear only its last line. Whoever uses it holds
-a lock on it. The kernel drops that lock at any death, which is how an interrupted run is told from a live one.
+a lock on it. The kernel drops that lock at any death, which tells an interrupted run from a live one.
 """
 
 import fcntl
@@ -84,8 +84,8 @@ def upload_ledger(key: str, limit_s: float, pause: Callable[[float], None]) -> I
         while (opened := _try_open(path)) is None:
             if time.monotonic() > deadline:
                 raise RefereeError(
-                    f"Another run has been sending the same file to AI Hub for {limit_s:,g} s. Wait for it or "
-                    "end it, then run again."
+                    f"Another run has been sending the same file to AI Hub for {limit_s:,g} s. Wait for it "
+                    "or end it, then run again."
                 )
             pause(0.2)
     with opened[1]:

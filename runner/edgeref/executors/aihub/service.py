@@ -16,7 +16,7 @@ from edgeref.errors import RefereeError, UsageError
 from edgeref.executors.aihub.account import TOKEN_REMEDY, load_account
 from edgeref.executors.aihub.calls import Caller, Refusal
 from edgeref.executors.hooks import Hooks
-from edgeref.messages import excerpt, unknown
+from edgeref.messages import excerpt, first_few, unknown
 
 _RECENT_JOBS = 200
 
@@ -150,6 +150,7 @@ class Service:
         offered = matching()
         if versions := sorted(device.os for device in offered if device.name == wanted.name):
             raise UsageError(
-                f"AI Hub has no {wanted.name} with OS '{excerpt(wanted.os)}'. Choose from: {', '.join(versions)}."
+                f"AI Hub has no {wanted.name} with OS '{excerpt(wanted.os)}'. Choose from: "
+                f"{first_few(versions)}."
             )
         raise UsageError(unknown("AI Hub device", wanted.name, {excerpt(device.name) for device in offered}))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from http import HTTPStatus
-from typing import TypeVar
+from typing import TextIO, TypeVar
 
 from qai_hub import public_api_pb2 as pb
 
@@ -43,12 +43,15 @@ class Session:
     target: HubDevice
     hooks: Hooks
     wait_limit_s: float
-    log: Callable[[str], None] = lambda line: None
+    log_file: TextIO
     jobs: dict[str, HubJob] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.service = Service(self.target, self.hooks)
+
+    def log(self, line: str) -> None:
+        print(line, file=self.log_file, flush=True)
 
     def key(self, *parts: object) -> str:
         """Names a ledger. Ids mean nothing to another account, so it has other ledgers."""
@@ -120,8 +123,8 @@ class Session:
             if time.monotonic() >= deadline:
                 queued = state in (pb.JOB_STATE_CREATED, pb.JOB_STATE_PROVISIONING_DEVICE)
                 raise RefereeError(
-                    f"AI Hub's {link.kind} job {link.url} was still {'queued' if queued else 'running'} after "
-                    f"{self.wait_limit_s:,g} s, the time limit. {RESUME_ADVICE}"
+                    f"AI Hub's {link.kind} job {link.url} was still {'queued' if queued else 'running'} "
+                    f"after {self.wait_limit_s:,g} s, the time limit. {RESUME_ADVICE}"
                 )
             self.service.call.pause(min(poll_s, max(0.0, deadline - time.monotonic())))
             poll_s = min(poll_s * 1.5, _SLOWEST_POLL_S)
