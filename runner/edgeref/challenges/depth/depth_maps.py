@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from edgeref.challenges.depth.truth import DepthTruth
-from edgeref.errors import FormatError
+from edgeref.errors import FormatError, blame
 from edgeref.formats.npy import open_npy
 from edgeref.formats.png import Png, open_png
 from edgeref.messages import counted, excerpt
@@ -23,23 +23,11 @@ Size = tuple[int, int]
 
 def read_truth(truth: DepthTruth, index: int, size: Size) -> tuple[Floats, NDArray[np.uint8]]:
     """An image's depth in metres, and its confidence levels."""
-    raw_name, levels_name = (
-        f"raw/{excerpt(truth.items[index])}",
-        f"conf/{excerpt(truth.confidence_names[index])}",
-    )
-    raw = _open_truth(truth.raw_folder / truth.items[index], raw_name, size)
-    if raw.bit_depth != 16:
-        raise FormatError(f"{raw_name} has {raw.bit_depth} bits a sample. Save millimetres in a 16-bit PNG.")
-    stored = _open_truth(truth.confidence_folder / truth.confidence_names[index], levels_name, size)
-    levels = _one_channel(stored, levels_name)
-    if (largest := levels.max()) > 2:
-        raise FormatError(f"{levels_name} holds the value {largest}. Save the levels 0, 1 and 2, unscaled.")
-    if largest == 0:
-        raise FormatError(
-            f"{levels_name} has no confident pixel, so nothing in the image can be scored. Remove the image."
-        )
-    millimetres = _enlarged(_one_channel(raw, raw_name), size)
-    return millimetres.astype(np.float64) / 1000, _enlarged(levels, size).astype(np.uint8)
+    with blame(FormatError, "raw/"):
+        millimetres = _read_millimetres(truth.raw_folder / truth.items[index], size)
+    with blame(FormatError, "conf/"):
+        levels = _read_levels(truth.confidence_folder / truth.confidence_names[index], size)
+    return _enlarged(millimetres, size).astype(np.float64) / 1000, _enlarged(levels, size).astype(np.uint8)
 
 
 def read_prediction(path: Path, size: Size) -> Floats:
@@ -86,15 +74,30 @@ def _read_png(path: Path, name: str, size: Size) -> NDArray[Any]:
             f"{name} has {png.bit_depth} bits a sample; this challenge needs 16. Save round(65535 * depth) "
             "as uint16, or write a .npy file."
         )
-    return _one_channel(png, name) / 65535
+    return _one_channel(png) / 65535
 
 
-def _open_truth(path: Path, name: str, size: Size) -> Png:
-    width, height = size
-    try:
-        png = open_png(path, width * height)
-    except FormatError as error:
-        raise FormatError(f"{path.parent.name}: {error}") from None
+def _read_millimetres(path: Path, size: Size) -> NDArray[Any]:
+    png = _open_truth(path, size)
+    if png.bit_depth != 16:
+        raise FormatError(
+            f"{excerpt(png.name)} has {png.bit_depth} bits a sample. Save millimetres in a 16-bit PNG."
+        )
+    return _one_channel(png)
+
+
+def _read_levels(path: Path, size: Size) -> NDArray[Any]:
+    name, levels = excerpt(path.name), _one_channel(_open_truth(path, size))
+    if (largest := levels.max()) > 2:
+        raise FormatError(f"{name} holds the value {largest}. Save the levels 0, 1 and 2, unscaled.")
+    if largest == 0:
+        raise FormatError(f"{name} has no confident pixel, so nothing in it can be scored. Remove the image.")
+    return levels
+
+
+def _open_truth(path: Path, size: Size) -> Png:
+    name, (width, height) = excerpt(path.name), size
+    png = open_png(path, width * height)
     is_turned = (png.width - png.height) * (width - height) < 0
     if png.width > width or png.height > height or is_turned:
         raise FormatError(
@@ -104,12 +107,12 @@ def _open_truth(path: Path, name: str, size: Size) -> Png:
     return png
 
 
-def _one_channel(png: Png, name: str) -> NDArray[Any]:
+def _one_channel(png: Png) -> NDArray[Any]:
     samples = png.samples()
     if samples.ndim == 2:
         return samples
     if (samples != samples[..., :1]).any():
-        raise FormatError(f"{name} is a colour image whose channels differ. Save it as one grey channel.")
+        raise FormatError(f"{excerpt(png.name)} has unequal colour channels. Save one grey channel.")
     return samples[..., 0]
 
 
