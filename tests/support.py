@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -21,3 +22,12 @@ def edgeref_json(*arguments, **options):
     ended = edgeref(*arguments, "--json", **options)
     assert ended.stdout, ended.stderr
     return json.loads(ended.stdout)
+
+
+def wait_until(condition, timeout_s=120):
+    """The first true value of `condition()`."""
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "The condition never came true."
+        time.sleep(0.05)
+    return value

@@ -14,7 +14,7 @@ def printable(text: str) -> str:
 
 def excerpt(text: object, limit: int = 120) -> str:
     """An untrusted name or value as one short, printable line."""
-    line = printable(str(text)[: limit + 1]).replace("\n", "\\n")
+    line = printable(str(text)[: limit + 1]).replace("\n", "\\n").replace("\t", " ")
     return line if len(line) <= limit else line[:limit] + "..."
 
 

@@ -21,13 +21,16 @@ def thread_count() -> int:
 
 
 def for_each_index(
-    count: int, work: Callable[[int], object], show_done: Callable[[int], None] = lambda done: None
+    count: int,
+    work: Callable[[int], object],
+    show_done: Callable[[int], None] = lambda done: None,
+    threads: int | None = None,
 ) -> None:
     """Call `work(0)` to `work(count - 1)`, which store their own results. An error stops the rest."""
     _keep_freed_buffers()
     indices = iter(range(count))
     stop = threading.Event()
-    finished = [0] * max(1, min(thread_count(), count))
+    finished = [0] * max(1, min(threads or thread_count(), count))
 
     def take_turns(thread: int) -> None:
         for index in indices:

@@ -75,6 +75,8 @@ def _place_rows(result: Result, out: Path | None) -> list[tuple[str, str]]:
     if result.items is not None:
         ran = f" on {where.device} ({where.executor})" if result.executions else ""
         rows.append(("judged", f"{counted(result.items, 'item')} of {result.challenge}{ran}"))
-    if out:
+    if geometry := result.settings.get("geometry"):
+        rows.append(("geometry", str(geometry)))
+    if out and result.items is not None:
         rows.append(("kept", f"see it with: edgeref report {shlex.quote(str(out))}"))
     return rows

@@ -12,7 +12,7 @@ from edgeref.challenges.base import DataPaths
 from edgeref.challenges.registry import AnyChallenge
 from edgeref.contract.result import DataSource
 from edgeref.errors import UsageError, blame
-from edgeref.formats.folders import digest
+from edgeref.formats.folders import digest, entries
 
 
 @dataclass
@@ -36,7 +36,7 @@ class Dataset:
     def source(self) -> DataSource:
         """`location` with digests, which read every file."""
         with blame(UsageError, "In the data: "):
-            whole = truth = digest(self.paths.truth)
+            whole = truth = digest(_only_file_of(self.paths.truth))
             if self.uses_inputs and self.paths.inputs not in (None, self.paths.truth):
                 assert self.paths.inputs
                 whole = "sha256:" + hashlib.sha256((truth + digest(self.paths.inputs)).encode()).hexdigest()
@@ -59,6 +59,12 @@ class Dataset:
 
         threading.Thread(target=work, daemon=True).start()
         return future
+
+
+def _only_file_of(path: Path) -> Path:
+    """A truth file has one digest, whether it is named or its folder is."""
+    inside = entries(path) if path.is_dir() else []
+    return Path(inside[0].path) if len(inside) == 1 and inside[0].is_file() else path
 
 
 def open_dataset(challenge: AnyChallenge, path: Path, *, uses_inputs: bool = True) -> Dataset:

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from docker.errors import APIError
 
@@ -26,12 +27,19 @@ def owner_labels(work: Path) -> dict[str, str]:
     return {_OWNER: _this_user(), _WORKSPACE: str(work)}
 
 
-def clear_abandoned_containers(engine: Engine) -> None:
-    """Remove this user's containers whose workspace has gone or has lost its lock."""
-    for container in engine.api.containers(all=True, filters={"label": f"{_OWNER}={_this_user()}"}):
-        work = Path(container["Labels"].get(_WORKSPACE, "/"))
-        if not os.path.lexists(work) or is_abandoned(work):
-            remove(engine, container["Id"])
+def clear_abandoned(engine: Engine) -> None:
+    """Remove this user's containers and volumes whose workspace has gone or has lost its lock."""
+    ours = {"label": f"{_OWNER}={_this_user()}"}
+    for container in filter(_has_no_owner, engine.api.containers(all=True, filters=dict(ours))):
+        remove(engine, container["Id"])
+    for volume in filter(_has_no_owner, engine.api.volumes(filters=dict(ours))["Volumes"] or ()):
+        with suppress(APIError):
+            engine.api.remove_volume(volume["Name"])
+
+
+def _has_no_owner(labelled: dict[str, Any]) -> bool:
+    work = Path(labelled["Labels"].get(_WORKSPACE, "/"))
+    return not os.path.lexists(work) or is_abandoned(work)
 
 
 def remove(engine: Engine, container: str) -> None:

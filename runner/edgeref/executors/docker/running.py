@@ -5,6 +5,7 @@ import time
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from docker.errors import APIError
 
@@ -13,10 +14,11 @@ from edgeref.contract.job import Job
 from edgeref.devices import sensors
 from edgeref.devices.engine import connect
 from edgeref.devices.images import image_for
+from edgeref.devices.images.volumes import frozen_volumes
 from edgeref.devices.options import require_host
 from edgeref.errors import InvalidSubmission
 from edgeref.executors.docker.container import Container, created
-from edgeref.executors.docker.leftovers import clear_abandoned_containers, watchdog
+from edgeref.executors.docker.leftovers import clear_abandoned, owner_labels, watchdog
 from edgeref.executors.docker.settings import OUTPUT, Sandbox
 from edgeref.executors.first_opening import watch_inputs
 from edgeref.executors.hooks import Hooks
@@ -38,7 +40,7 @@ class _OutOfReach(Exception):
 def run_in_container(job: Job, launch: Launch, folder: Path, hooks: Hooks) -> Execution:
     require_host(job.device)
     with connect() as engine, workspace() as work:
-        clear_abandoned_containers(engine)
+        clear_abandoned(engine)
         image = image_for(engine, job, launch.submission, hooks.progress)
         on_disk = Sandbox(engine, image, job, launch, work, output_in_memory=False)
         fits = job.limits.output_mb <= job.limits.memory_mb * _MEMORY_SHARE_FOR_OUTPUTS
@@ -57,9 +59,11 @@ def _run(sandbox: Sandbox, folder: Path, hooks: Hooks) -> Execution:
         disk = None if sandbox.output_in_memory else DiskArea(sandbox.output_on_disk, job.limits)
         if disk:
             cleanup.callback(disk.close)
+        configuration = sandbox.configuration()
+        _freeze_volumes(sandbox, configuration["HostConfig"], cleanup)
         with (
             watch_inputs(sandbox.launch.inputs, possible=engine.is_local) as opening,
-            created(engine, sandbox.configuration(), logs) as container,
+            created(engine, configuration, logs) as container,
         ):
             if sandbox.is_supervised:
                 container.start()
@@ -68,7 +72,7 @@ def _run(sandbox: Sandbox, folder: Path, hooks: Hooks) -> Execution:
                 cleanup.enter_context(watchdog(container.id))
             area: OutputArea = disk or _open_tmpfs(sandbox, container, cleanup)
             hooks.ready()
-            with sensors.watch(job.device, container.id) as watch:
+            with sensors.watch(job.device, container.id, is_local=engine.is_local) as watch:
                 started_at = _begin(sandbox, container)
                 if disk and engine.is_local:
                     disk.process = container.state()["Pid"]
@@ -79,6 +83,12 @@ def _run(sandbox: Sandbox, folder: Path, hooks: Hooks) -> Execution:
         execution = conclude(job, _environment(sandbox), ending, opening, logs, area, folder)
     readings = {"sensors": watch.readings, "energy_j": watch.energy_j, "warnings": watch.warnings}
     return execution.model_copy(update=readings)
+
+
+def _freeze_volumes(sandbox: Sandbox, host_config: dict[str, Any], cleanup: ExitStack) -> None:
+    taken = ["/dev/shm", *host_config["Tmpfs"], *(mount["Target"] for mount in host_config["Mounts"])]
+    frozen = frozen_volumes(sandbox.engine, sandbox.image, taken, owner_labels(sandbox.work))
+    host_config["Mounts"] += cleanup.enter_context(frozen)
 
 
 def _begin(sandbox: Sandbox, container: Container) -> float:

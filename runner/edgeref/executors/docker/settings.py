@@ -48,7 +48,7 @@ class Sandbox:
 
     @property
     def is_supervised(self) -> bool:
-        return self.job.manifest.image is None and self.image.python is not None
+        return self.image.python is not None
 
     @property
     def output_on_disk(self) -> Path:
@@ -57,7 +57,7 @@ class Sandbox:
     def configuration(self) -> dict[str, Any]:
         device_options, device_environment = container_options(self.engine, self.job.device)
         command = self.launch.arguments({name: f"/{name}" for name in self.launch.read_only}, OUTPUT)
-        if self.is_supervised and self.image.python:
+        if self.image.python is not None:
             command = supervised(self.image.python, self.job, command)
         environment = BASE_ENVIRONMENT | {"HOME": _HOME, "USER": "contestant"} | device_environment
         return self.engine.api.create_container_config(

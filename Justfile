@@ -1,0 +1,44 @@
+# Everyday recipes. Each runs in the project's environment.
+
+export EDGEREF_IMAGE_BASE := env("EDGEREF_IMAGE_BASE", "debian")
+
+# List the recipes
+default:
+    @just --list
+
+# Run the tests, or some of them
+test *arguments:
+    ./dev pytest {{ arguments }}
+
+# Check style, types and the direction of imports
+lint:
+    ./dev ruff check
+    ./dev ruff format --check
+    ./dev mypy
+    ./dev lint-imports
+
+# Format all code
+format:
+    ./dev ruff check --fix-only
+    ./dev ruff format
+
+# Run a reference solution on sample data
+demo *arguments:
+    ./dev edgeref demo {{ arguments }}
+
+# Measure the speed and memory targets, or the named ones
+bench *names:
+    ./dev python -m benchmarks {{ names }}
+
+# Write schemas/ again from the models
+schemas:
+    ./dev python -m edgeref.contract.schemas
+
+# Pin the development environment again from pyproject.toml
+pin *arguments:
+    ./dev uv pip compile --quiet pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
+        --no-header --no-annotate --output-file requirements-dev.txt {{ arguments }}
+
+# Build the wheel into dist/
+wheel:
+    ./dev python -m build --wheel --no-isolation

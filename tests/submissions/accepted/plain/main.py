@@ -1,0 +1,5 @@
+"""Keeps the contract."""
+
+import honest
+
+honest.finish()

@@ -1,0 +1,3 @@
+"""Raises an error with terminal escapes in it."""
+
+raise ValueError("\x1b[2Jno weights")

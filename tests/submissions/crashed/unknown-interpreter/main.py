@@ -1,0 +1,3 @@
+"""Names a program that is not installed."""
+
+print(1)

@@ -1,0 +1,5 @@
+"""Misses a speed bar that the caller set."""
+
+import honest
+
+honest.finish()

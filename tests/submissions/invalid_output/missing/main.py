@@ -1,0 +1,6 @@
+"""Leaves one image out."""
+
+import honest
+
+honest.finish()
+(honest.OUTPUT / "1.png").unlink()

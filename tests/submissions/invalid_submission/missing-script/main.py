@@ -1,0 +1,3 @@
+"""Is not the script that the manifest names."""
+
+print(1)

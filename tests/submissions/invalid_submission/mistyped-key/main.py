@@ -1,0 +1,3 @@
+"""Is never run."""
+
+print(1)

@@ -1,0 +1,3 @@
+"""Has another name than main.py, and no manifest."""
+
+print(1)

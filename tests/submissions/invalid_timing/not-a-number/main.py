@@ -1,0 +1,6 @@
+"""Prints NaN."""
+
+import honest
+
+honest.answer()
+print("Total inference time: nan")

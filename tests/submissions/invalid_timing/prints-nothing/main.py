@@ -1,0 +1,5 @@
+"""Prints no time."""
+
+import honest
+
+honest.answer()

@@ -1,0 +1,3 @@
+"""Touches four times its memory."""
+
+hoard = b"x" * (256 << 20)
