@@ -85,6 +85,12 @@ def test_ranked_columns_come_best_first(read, content):
     assert read(content, ["image"], ranked=True) == [["a", "x", "y, z", "w"], ["b", "x"]]
 
 
+@pytest.mark.parametrize("header", ["", "image,names\n", "filename,names\n"])
+def test_a_class_called_file_is_not_taken_for_a_header(read, header):
+    rows = read(header + "a,tench\nb,file,desk\n", ["image"], ranked=True)
+    assert rows == [["a", "tench"], ["b", "file", "desk"]]
+
+
 def test_whole_numbers():
     assert {whole_number(cell) for cell in ("3", "03", "+3", "3.", "3.0", "3,0", f"{3:.18e}")} == {3}
     assert {whole_number(cell) for cell in ("3.5", "", "nan", "1e999", "1_0", "1,000", "٣", "9" * 99)} == {
@@ -97,6 +103,8 @@ def test_limits(read, tmp_path):
         read(CLEAN + "\n" * tables.MAX_LINES)
     with pytest.raises(FormatError, match="line 4: the row has over 65,536 characters"):
         read(CLEAN + '"\n",' * tables.MAX_ROW_CHARACTERS)
+    with pytest.raises(FormatError, match="line 4: a value has over 1,024 characters"):
+        read(CLEAN + "b.jpg,e" + "\u0301\u0323" * 30_000)
     with open(tmp_path / "large.csv", "wb") as file:
         file.truncate((tables.TABLE_LIMIT_MB + 1) << 20)
     with pytest.raises(FormatError, match="the limit for this kind of file is 128 MB"):

@@ -22,8 +22,9 @@ from edgeref.messages import counted, excerpt, first_few
 TABLE_LIMIT_MB = 128
 MAX_LINES = 4_000_000
 MAX_ROW_CHARACTERS = 65_536
+MAX_VALUE_CHARACTERS = 1024
 
-_HEADER_SEARCH_ROWS = 30
+_HEADER_SEARCH_ROWS, _HEADER_SEARCH_CHARACTERS = 30, 1 << 18
 _DELIMITERS = ",;\t|"
 _SPACES = " \t\n\v\f\xa0\u2007\u2009\u200b\u202f\u3000\ufeff"
 _SYNONYMS = {
@@ -60,10 +61,10 @@ def read_table(path: Path, columns: Sequence[str], *, ranked: bool = False) -> I
     a row has.
     """
     name = excerpt(path.name)
-    text = normal_name(read_text(path, TABLE_LIMIT_MB))
+    text = read_text(path, TABLE_LIMIT_MB)
     if text.count("\n") > MAX_LINES:
         raise FormatError(f"{name} has over {MAX_LINES:,} lines. Check that it is the right file.")
-    layout = _find_layout(text, name, columns)
+    layout = _find_layout(text[:_HEADER_SEARCH_CHARACTERS], name, columns, ranked)
     width = len(layout.header) or len(columns)
     for line, cells in _records(text, name, layout.delimiter):
         if line <= layout.skipped_lines or cells == layout.header:  # Joined files repeat their header.
@@ -79,11 +80,15 @@ def read_table(path: Path, columns: Sequence[str], *, ranked: bool = False) -> I
         if "" in values:
             raise FormatError(
                 f"{name}, line {line}: there is no {columns[values.index('')]} in "
-                f"'{excerpt(layout.delimiter.join(cells))}'. Every row needs {', '.join(columns)}."
+                f"'{excerpt(layout.delimiter.join(_without_empty_end(cells)))}'. Every row needs {', '.join(columns)}."
             )
         if ranked:
             values += _without_empty_end([cells[index] for index in layout.others] + cells[width:])
-        yield Row(line, values)
+        if max(map(len, values)) > MAX_VALUE_CHARACTERS:
+            raise FormatError(
+                f"{name}, line {line}: a value has over {MAX_VALUE_CHARACTERS:,} characters. Shorten it."
+            )
+        yield Row(line, [value if value.isascii() else normal_name(value) for value in values])
 
 
 def whole_number(cell: str) -> int | None:
@@ -116,7 +121,7 @@ def _records(text: str, name: str, delimiter: str) -> Iterator[Row]:
     for cells in reader:
         if ran_out:  # The reader looks ahead only from inside quotes.
             raise FormatError(f"{name}, line {line}: a double quote is never closed. Close or remove it.")
-        if cells := _without_empty_end([cell.strip(_SPACES) for cell in cells]):
+        if any(cells) and (cells := _without_empty_end([cell.strip(_SPACES) for cell in cells])):
             yield Row(line, cells)
         line, row_start = reader.line_num + 1, position
 
@@ -127,18 +132,20 @@ def _without_empty_end(cells: list[str]) -> list[str]:
     return cells
 
 
-def _find_layout(text: str, name: str, columns: Sequence[str]) -> _Layout:
+def _find_layout(text: str, name: str, columns: Sequence[str], ranked: bool) -> _Layout:
     openings = {delimiter: _opening(text, name, delimiter) for delimiter in _DELIMITERS}
     candidates = [
-        (row, delimiter, _positions(row.cells, columns))
+        (row, delimiter, _positions(row.cells, columns, ranked))
         for delimiter, rows in openings.items()
         for row in rows
     ]
     if not candidates:
         next(_records(text, name, ","), None)  # Raises what kept the first row from being read.
         raise FormatError(f"{name} is empty. Write the header {','.join(columns)}, then the rows.")
-    # The widest row wins, so that a title such as "Image" is not taken for the header.
-    row, delimiter, found = max(candidates, key=lambda one: (len(one[2]), len(one[0].cells), -one[0].line))
+    # A row of several cells goes first, so that a title such as "Image" is not taken for the header.
+    row, delimiter, found = max(
+        candidates, key=lambda one: (len(one[2]), len(one[0].cells) > 1, -one[0].line)
+    )
     if len(found) == len(columns):
         return _layout_under(row, delimiter, found, name)
     if found and len(row.cells) > 1:
@@ -164,13 +171,15 @@ def _key(title: str) -> str:
     return re.sub(r"[\s_:#-]", "", title).casefold()
 
 
-def _positions(cells: list[str], columns: Sequence[str]) -> dict[str, list[int]]:
+def _positions(cells: list[str], columns: Sequence[str], ranked: bool) -> dict[str, list[int]]:
     """Where each column stands if `cells` are a header. Its own name goes before its synonyms."""
     keys = [_key(cell) for cell in cells]
+    # Among ranked values a synonym may be data: "file" is one of ImageNet's classes.
+    loose_keys = keys[: len(columns)] if ranked else keys
     found = {}
     for column in columns:
-        for names in ([_key(column)], _SYNONYMS.get(column, ())):
-            if positions := [index for index, key in enumerate(keys) if key in names]:
+        for names, among in (([_key(column)], keys), (_SYNONYMS.get(column, ()), loose_keys)):
+            if positions := [index for index, key in enumerate(among) if key in names]:
                 found[column] = positions
                 break
     return found

@@ -74,7 +74,7 @@ def _read_png(path: Path, name: str, size: Size) -> NDArray[Any]:
             f"{name} has {png.bit_depth} bits a sample; this challenge needs 16. Save round(65535 * depth) "
             "as uint16, or write a .npy file."
         )
-    return _one_channel(png) / 65535
+    return _one_channel(png).astype(np.float64) / 65535
 
 
 def _read_millimetres(path: Path, size: Size) -> NDArray[Any]:

@@ -91,8 +91,8 @@ def _image_metrics(pair: AlignedPair, rays: Floats, threshold_m: float) -> dict[
     errors = pixel_errors(pair.truth_m[confident], pair.prediction_m[confident])
     surest = pair.confidence == pair.confidence.max()
     rays = rays.compress(surest.ravel(), axis=0)
-    clouds = (rays * depth_m[surest][:, None] for depth_m in (pair.truth_m, pair.prediction_m))
-    return errors | cloud_scores(*clouds, threshold_m=threshold_m)
+    truth, prediction = (rays * depth_m[surest][:, None] for depth_m in (pair.truth_m, pair.prediction_m))
+    return errors | cloud_scores(truth, prediction, threshold_m)
 
 
 def disagreement(
