@@ -44,7 +44,7 @@ def test_intervals_of_the_tubes_map_cover_it():
 
 
 def test_intervals_of_the_activities_map_cover_it():
-    assert 0.88 <= coverage("road-activity", lambda random, n: activity_clips(random, n)[0], 200, 80)
+    assert coverage("road-activity", lambda random, n: activity_clips(random, n)[0], 200, 80) >= 0.88
 
 
 def test_an_interval_of_a_mean_is_as_wide_as_theory_says_and_repeatable():

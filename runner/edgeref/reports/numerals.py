@@ -12,7 +12,7 @@ def number(value: float | None) -> str:
     size = abs(value)
     if 0 < size < 0.001:
         return f"{value:.2g}"
-    return f"{value:,.{4 if size < 1 else max(0, 3 - int(math.log10(size)))}f}"
+    return f"{value:,.{4 if size <= 1 else max(0, 3 - int(math.log10(size)))}f}"
 
 
 def signed(value: float) -> str:

@@ -1,5 +1,6 @@
 """A run folder, read back."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,6 +33,20 @@ class StoredRun:
         result = self.result
         return configure(result.base_challenge or result.challenge, result.challenge, result.settings)
 
-    def statistics(self) -> Statistics:
+    def statistics(self, challenge: AnyChallenge) -> Statistics:
+        """Those of a run that has metrics."""
+        import numpy as np
+
+        path, metric = self.folder / STATISTICS_NAME, challenge.accuracy_metric
         with blame(UsageError):
-            return Statistics.load(self.folder / STATISTICS_NAME)
+            statistics = Statistics.load(path)
+        try:
+            value = challenge.aggregate(statistics, np.ones(len(statistics.items)))[metric]
+        except KeyError:
+            value = math.nan
+        if not math.isclose(value, self.result.metrics[metric], rel_tol=1e-6, abs_tol=1e-9):
+            raise UsageError(
+                f"{excerpt(path, 300)} does not give the result's {metric}, so it is another run's. Score the "
+                "outputs again with --out."
+            )
+        return statistics

@@ -54,7 +54,7 @@ def compare_runs(
     evidence = [_gather(challenge, run, reference.items) for run in runs]
     tests = _test_all(_ranking_metrics(challenge, reference), reference, evidence)
     compared = [
-        _judge(baseline, run, differences, own and _movement(reference, own, top), max_slowdown)
+        _judge(baseline, run, differences, _movement(reference, own, top) if own else None, max_slowdown)
         for run, own, differences in zip(runs, evidence, tests, strict=True)
     ]
     return Comparison(
@@ -71,7 +71,7 @@ def compare_runs(
 def _gather(challenge: AnyChallenge, run: StoredRun, items: Sequence[str] | None = None) -> _Evidence | None:
     if challenge.accuracy_metric not in run.result.metrics:
         return None
-    statistics = run.statistics()
+    statistics = run.statistics(challenge)
     if items is not None and list(items) != list(statistics.items):
         raise UsageError(
             f"{excerpt(run.folder, 300)} was scored on different data than the baseline: its "

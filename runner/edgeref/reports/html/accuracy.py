@@ -13,6 +13,7 @@ from edgeref.reports.html.subject import Subject, lowest
 from edgeref.reports.numerals import UNKNOWN, number
 from edgeref.reports.tables import Table, metrics_table
 
+_COUNTS = ("images", "invented", "truth", "detections", "positives", "hits")
 _MAX_ROWS = 200
 _MATRIX_CLASSES = 24
 
@@ -41,9 +42,7 @@ def breakdown_card(
     """With `full_scale`, the first figure of each row is drawn as a bar."""
     shown = dict(list(rows.items())[:_MAX_ROWS])
     columns = list(dict.fromkeys(column for row in shown.values() for column in row))
-    writers = [_writer([row.get(column) for row in shown.values()]) for column in columns]
-    if full_scale:
-        writers[0] = number
+    writers = [_writer(column, [row.get(column) for row in shown.values()]) for column in columns]
     cells = [
         [excerpt(name), *(write(row.get(column)) for column, write in zip(columns, writers, strict=True))]
         for name, row in shown.items()
@@ -53,12 +52,15 @@ def breakdown_card(
     firsts = [row.get(columns[0]) for row in shown.values()] if full_scale else []
     shares = [value and value / (full_scale or 1) for value in firsts]
     table = Table([noun.capitalize(), *columns], cells)
-    return Listing(title, remark.strip(), len(columns) > 4, table=table, shares=shares)
+    return Listing(title, remark.strip(), len(columns) > (4 if full_scale else 6), table=table, shares=shares)
 
 
-def _writer(column: list[float | None]) -> Callable[[float | None], str]:
-    """A column of whole numbers is one of counts."""
-    if all(value is None or float(value).is_integer() for value in column):
+def _writer(name: str, column: list[float | None]) -> Callable[[float | None], str]:
+    """Whole numbers are counts, unless they could all be perfect and zero scores."""
+    values = {value for value in column if value is not None}
+    if all(float(value).is_integer() for value in values) and (
+        name.startswith(_COUNTS) or values - {0, 1, 100}
+    ):
         return lambda value: UNKNOWN if value is None else f"{value:,.0f}"
     return number
 

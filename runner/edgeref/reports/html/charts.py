@@ -6,6 +6,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import cycle
 from typing import Any
 
 import matplotlib.style
@@ -17,8 +18,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from edgeref.messages import excerpt
 
-BLUE, ORANGE, GREEN, RED, GREY, INK = "#2f6fde", "#e08a1e", "#1a8754", "#cf3535", "#8792a2", "#1c2430"
-SERIES = (BLUE, ORANGE, GREEN, "#8e5bd0", RED, "#1aa3b8", "#8a6240", "#d6609e", GREY, "#9aa322")
+BLUE, ORANGE, RED, INK = "#2f6fde", "#e08a1e", "#cf3535", "#1c2430"
+SERIES = (BLUE, ORANGE, "#1a8754", "#8e5bd0", RED)
 
 _STYLE = {
     # Names come from data and submissions: a `$` in one is no formula.
@@ -59,38 +60,29 @@ def histogram(values: ArrayLike, x_label: str, y_label: str, marks: Marks) -> st
         low, high = finite.min(), finite.max()
         room = 0 if high - low > 1e-9 * abs(high) else 0.05 * (abs(high) or 1)
         bins = int(np.clip(2 * np.sqrt(len(finite)), 10, 40))
-        axes.hist(finite, bins, (low - room, high + room), color=BLUE, edgecolor="white", linewidth=0.6)
+        axes.hist(finite, bins, range=(low - room, high + room), color=BLUE, edgecolor="white", linewidth=0.6)
         axes.set(xlabel=_label(x_label), ylabel=_label(y_label))
         axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
         axes.grid(axis="y")
-        _legend(axes, _mark(axes.axvline, marks))
+        _legend(axes, _mark(axes, marks))
 
     return _svg(draw)
 
 
 def lines(
-    series: Mapping[str, tuple[ArrayLike, ArrayLike]],
-    x_label: str,
-    y_label: str,
-    marks: Marks | None = None,
-    **limits: Any,
+    series: Mapping[str, tuple[ArrayLike, ArrayLike]], x_label: str, y_label: str, *, from_zero: bool
 ) -> str:
-    """`limits` are properties of the axes, such as `ylim`."""
-
     def draw(axes: Axes) -> None:
         handles: dict[str, Any] = {}
-        for index, (name, points) in enumerate(series.items()):
+        for (name, points), colour in zip(series.items(), cycle(SERIES)):
             x, y = _thinned(np.asarray(points[0], np.float64), np.asarray(points[1], np.float64), 1000)
-            style: dict[str, Any] = {
-                "marker": "o" if len(x) <= 12 else "",
-                "markersize": 3.5,
-                "linewidth": 1.5,
-            }
-            (handles[name],) = axes.plot(x, y, color=SERIES[index % len(SERIES)], **style)
-        marked = _mark(axes.axhline, marks or {})
-        axes.set(xlabel=_label(x_label), ylabel=_label(y_label), **limits)
+            marker = "o" if len(x) <= 12 else ""
+            (handles[name],) = axes.plot(x, y, color=colour, marker=marker, markersize=3.5, linewidth=1.3)
+        axes.set(xlabel=_label(x_label), ylabel=_label(y_label))
+        if from_zero:
+            axes.set_ylim(0, 1.1 * axes.dataLim.ymax or 1)
         axes.grid()
-        _legend(axes, (handles if len(handles) > 1 else {}) | marked)
+        _legend(axes, handles if len(handles) > 1 else {})
 
     return _svg(draw)
 
@@ -142,7 +134,7 @@ def bars(
             side.tick_params(axis="y", length=0)
         axes.set(xlabel=_label(x_label), ylim=(len(names) - 0.4, -0.6))
         axes.grid(axis="x")
-        _legend(axes, _mark(axes.axvline, marks or {}))
+        _legend(axes, _mark(axes, marks or {}))
 
     return _svg(draw, (5, 0.75 + 0.3 * len(names) + (0.25 if marks else 0)))
 
@@ -191,10 +183,10 @@ def _house_style() -> Iterator[None]:
         yield
 
 
-def _mark(draw_line: Callable[..., Any], marks: Marks) -> dict[str, Any]:
+def _mark(axes: Axes, marks: Marks) -> dict[str, Any]:
     styles = [(INK, "--"), (ORANGE, "--"), (RED, ":")]
     return {
-        label: draw_line(value, color=colour, linestyle=dashes, linewidth=1.2)
+        label: axes.axvline(value, color=colour, linestyle=dashes, linewidth=1.2)
         for (label, value), (colour, dashes) in zip(marks.items(), styles, strict=False)
     }
 

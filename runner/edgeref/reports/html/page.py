@@ -74,7 +74,7 @@ def _findings(
         challenge = run.challenge()
         if challenge.accuracy_metric not in result.metrics:
             return challenge, []
-        subject = Subject(run.folder, result, challenge, run.statistics(), data)
+        subject = Subject(run.folder, result, challenge, run.statistics(challenge), data)
     except UsageError as error:
         stored = [metrics_card(result), *breakdown_cards(result), excuse(error)] if result.metrics else []
         return challenge, [Section("Accuracy", stored)]

@@ -1,6 +1,6 @@
 """What was run, and what it printed."""
 
-import json
+from collections.abc import Mapping
 from pathlib import Path
 
 from edgeref.contract.execution import STDERR_NAME, STDOUT_NAME
@@ -44,16 +44,17 @@ def record_blocks(result: Result, show_paths: bool) -> list[Block]:
     return [Facts(title, facts=known) for title, known in cards.items() if known]
 
 
-def facts(values: dict[str, object]) -> dict[str, str]:
+def facts(values: Mapping[str, object], digits: int = 10) -> dict[str, str]:
     """Those that are known, as text."""
-    return {name: excerpt(_text(value), 600) for name, value in values.items() if value is not None}
+    texts = {name: _text(value, digits) for name, value in values.items() if value is not None}
+    return {name: excerpt(text, 600) for name, text in texts.items() if text}
 
 
-def _text(value: object) -> str:
+def _text(value: object, digits: int) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, list):
-        return ", ".join(map(_text, value))
-    if isinstance(value, float):
-        return f"{value:.10g}"
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else str(value)
+        return ", ".join(_text(part, digits) for part in value)
+    if isinstance(value, dict):
+        return ", ".join(f"{name}: {text}" for name, text in facts(value, digits).items())
+    return f"{value:.{digits}g}" if isinstance(value, float) else str(value)

@@ -25,6 +25,8 @@ def speed_blocks(result: Result) -> list[Block]:
     if totals := clock_totals(result):
         shares = [seconds / (max(totals.values()) or 1) for seconds in totals.values()]
         remark = " ".join(_SPANS[name] for name in totals)
+        if result.items and any(execution.items != result.items for execution in result.executions):
+            remark += f" Totals are scaled to all {result.items:,} items."
         blocks.append(Listing("Clocks", remark, table=clocks_table(result), shares=shares))
     if len(result.executions) > 1 or any(execution.failure for execution in result.executions):
         blocks.append(Listing("Executions", " ".join(timing_remarks(result)), table=_executions(result)))
@@ -43,7 +45,7 @@ def speed_blocks(result: Result) -> list[Block]:
     if profiles:
         blocks += _latency(*profiles[0], several=len(result.executions) > 1)
     if model := next((execution.model for execution in result.executions if execution.model), None):
-        blocks.append(_model(model))
+        blocks.append(Facts("Model", facts=facts(model.model_dump(exclude={"latencies_ms"}), digits=5)))
     if hub_runs := [execution.hub for execution in result.executions if execution.hub]:
         blocks += _hub(hub_runs)
     return blocks
@@ -61,21 +63,16 @@ def _executions(result: Result) -> Table:
 def _latency(name: str, run: ModelRun | HubRun, *, several: bool) -> list[Block]:
     quantiles = {"median": run.median_ms, "p90": run.p90_ms, "p99": run.p99_ms}
     marks = {f"{label} {value:.3g}": value for label, value in quantiles.items() if value is not None}
-    latencies, remark = run.latencies_ms, f"Of the execution {excerpt(name)}." if several else ""
+    latencies, remark = run.latencies_ms, f"Of the execution '{excerpt(name)}'." if several else ""
     order = {"latency": (np.arange(1, len(latencies) + 1), latencies)}
     return [
         Chart("Latency", remark, uri=charts.histogram(latencies, "Milliseconds per item", "Samples", marks)),
         Chart(
             "Latency in order",
             remark,
-            uri=charts.lines(order, "Sample", "Milliseconds", ylim=(0, 1.1 * max(latencies) or 1)),
+            uri=charts.lines(order, "Sample", "Milliseconds", from_zero=True),
         ),
     ]
-
-
-def _model(model: ModelRun) -> Block:
-    values = model.model_dump(exclude={"latencies_ms"})
-    return Facts("Model", facts=facts({name: value for name, value in values.items() if value != []}))
 
 
 def _hub(runs: list[HubRun]) -> list[Block]:
@@ -84,7 +81,7 @@ def _hub(runs: list[HubRun]) -> list[Block]:
     links = [
         (f"{job.kind} job {job.id}", job.url) for job in jobs if job.url.startswith(("https://", "http://"))
     ]
-    described = facts(profile.model_dump(exclude={"latencies_ms", "jobs", "layers"}))
+    described = facts(profile.model_dump(exclude={"latencies_ms", "jobs", "layers"}), digits=5)
     blocks: list[Block] = [Facts("Qualcomm AI Hub", facts=described, links=links)]
     if layers := profile.layers:
         uri = charts.bars(

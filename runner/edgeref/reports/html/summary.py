@@ -31,14 +31,15 @@ def tiles(result: Result, challenge: AnyChallenge | None) -> list[Tile]:
     metric = challenge.accuracy_metric if challenge else next(iter(result.metrics), "")
     gauges = {bar.setting: _gauge(bar) for bar in result.bars}
     found = []
-    if result.metrics or result.score is not None:
-        detail = "Needs a time" if result.score is None and not result.timing.seconds_per_item else ""
-        # The two geometries of depth give scores far apart.
-        label = f"Score, {result.settings['geometry']} geometry" if "geometry" in result.settings else "Score"
-        found.append(Tile(label, number(result.score), _interval(result, "score") or detail))
+    # The two geometries of depth give scores far apart.
+    geometry = f", {result.settings['geometry']} geometry" if "geometry" in result.settings else ""
+    is_score = metric in result.metrics and result.metrics[metric] == result.score
+    if result.metrics and not is_score:
+        untimed = "Needs a time" if result.score is None and not result.timing.seconds_per_item else ""
+        found.append(Tile(f"Score{geometry}", number(result.score), _interval(result, "score") or untimed))
     if metric in result.metrics:
-        value = number(result.metrics[metric])
-        found.append(Tile(metric, value, _interval(result, metric), gauges.get(f"min_{metric}")))
+        label, value = f"Score: {metric}{geometry}" if is_score else metric, number(result.metrics[metric])
+        found.append(Tile(label, value, _interval(result, metric), gauges.get(f"min_{metric}")))
     if seconds := result.timing.seconds_per_item:
         clock = f"On the {result.timing.clock} clock"
         found.append(Tile(f"Time per {noun}", duration(seconds), clock, gauges.get("max_seconds_per_image")))

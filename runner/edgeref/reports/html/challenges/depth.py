@@ -27,13 +27,15 @@ _UNSCORED_GREY = 150
 def _conditions(subject: Subject) -> list[Block]:
     if not (rows := subject.result.breakdowns.get("group")):
         return []
-    weakest = sorted((row["f_score"] or 0, name) for name, row in rows.items())[:_CONDITIONS_PLOTTED]
-    scores, overall = [score for score, _ in weakest], subject.result.metrics["f_score"]
-    marks = {f"all images {number(overall)}": overall}
-    uri = charts.bars(
-        [name for _, name in weakest], scores, list(map(number, scores)), "f_score", marks=marks
-    )
-    return [Chart("F-score by condition", uri=uri), breakdown_card("Metrics by condition", "condition", rows)]
+    weakest = sorted(rows, key=lambda name: rows[name]["f_score"] or 0)[:_CONDITIONS_PLOTTED]
+
+    def plot(title: str, metric: str) -> Block:
+        values, overall = [rows[name][metric] or 0 for name in weakest], subject.result.metrics[metric]
+        marks = {f"all images {number(overall)}": overall}
+        return Chart(title, uri=charts.bars(weakest, values, list(map(number, values)), metric, marks=marks))
+
+    plots = [plot("F-score by condition", "f_score"), plot("Relative error by condition", "abs_rel")]
+    return [*plots, breakdown_card("Metrics by condition", "condition", rows)]
 
 
 def _worst_images(subject: Subject) -> list[Block]:

@@ -1,5 +1,6 @@
 """Tubes and activities: AP by class, and precision-recall curves."""
 
+import math
 from typing import Protocol, cast
 
 from edgeref.challenges.statistics import Statistics
@@ -54,9 +55,9 @@ def _class_table(subject: Subject) -> list[Block]:
 def _class_curves(subject: Subject) -> list[Block]:
     curves, rows = _curves(subject), subject.result.breakdowns["class"]
     classes = zip(subject.statistics.labels["classes"], rows.values(), strict=True)
-    present = sorted(
-        (pair for pair in classes if _truth_count(pair[1])), key=lambda pair: -_truth_count(pair[1])
-    )
+    present = [(name, row) for name, row in classes if _truth_count(row)]
+    # A class that was never found has no curve to learn from.
+    present.sort(key=lambda pair: pair[1]["ap"] or math.inf)
     plots = [
         Picture(
             f"{excerpt(name, 60)}: AP {number(row['ap'])}",
@@ -66,7 +67,7 @@ def _class_curves(subject: Subject) -> list[Block]:
     ]
     remark = "A curve that ends early has truth that was never found; one that sinks has confident mistakes."
     if len(present) > len(plots):
-        remark += f" These are the {len(plots)} commonest of {len(present)} classes."
+        remark += f" Shown: {len(plots)} of {len(present)} classes, from the lowest AP above 0."
     legend = list(map(Swatch, curves, charts.SERIES)) if len(curves) > 1 else []
     return [ChartGrid("Precision-recall curves", remark, charts=plots, legend=legend)] if plots else []
 

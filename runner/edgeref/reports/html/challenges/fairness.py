@@ -7,10 +7,17 @@ from edgeref.reports.html import charts
 from edgeref.reports.html.accuracy import breakdown_card, confusion_card, metrics_cards
 from edgeref.reports.html.blocks import Block, Chart, Listing
 from edgeref.reports.html.subject import Subject
-from edgeref.reports.numerals import percent
+from edgeref.reports.numerals import number, percent
 from edgeref.reports.tables import Table
 
 _GROUPS_SHOWN = 30
+
+
+def _parts(subject: Subject) -> list[Block]:
+    metrics = subject.result.metrics
+    parts = {name: metrics[name] for name in ("accuracy", "fairness", "latency_score") if name in metrics}
+    uri = charts.bars(list(parts), list(parts.values()), list(map(number, parts.values())), "At best 1")
+    return [Chart("Parts of the score", uri=uri)]
 
 
 def _groups(subject: Subject) -> list[Block]:
@@ -50,4 +57,4 @@ def _classes(subject: Subject) -> list[Block]:
     return [by_class, confusion_card(counts, names, "image")]
 
 
-SECTIONS = {"Accuracy": [metrics_cards], "Groups": [_groups], "Classes": [_classes]}
+SECTIONS = {"Accuracy": [metrics_cards, _parts], "Groups": [_groups], "Classes": [_classes]}

@@ -4,8 +4,9 @@ import colorsys
 from pathlib import Path
 
 import numpy as np
-from matplotlib.colors import to_hex, to_rgb
+from matplotlib.colors import to_hex
 from numpy.typing import NDArray
+from PIL import ImageColor
 
 from edgeref.challenges.pairing import output_files
 from edgeref.challenges.segmentation.dice import confusion, image_dice
@@ -93,8 +94,8 @@ def _case(subject: Subject, index: int, truth_file: Path, output_file: Path) -> 
         Picture("Error", flat_colours(_palette([swatch.colour for swatch in _ERRORS])[errors])),
     ]
     faults = {
-        "Invented": [f"{names[i]} ({counted(int(predicted[i]), 'pixel')})" for i in invented],
-        "Missed": [names[i] for i in missed],
+        fault: [f"{names[i]} ({counted(int(pixels[i]), 'pixel')})" for i in class_ids]
+        for fault, class_ids, pixels in (("Invented", invented, predicted), ("Missed", missed, in_truth))
     }
     return Case(
         excerpt(item),
@@ -129,7 +130,7 @@ def _colour(class_id: int) -> str:
 
 
 def _palette(colours: list[str]) -> NDArray[np.uint8]:
-    return np.round(255 * np.array([to_rgb(colour) for colour in colours])).astype(np.uint8)
+    return np.array([ImageColor.getrgb(colour) for colour in colours], np.uint8)
 
 
 SECTIONS = {"Accuracy": [_class_dice, _confusions, spread_cards, _costs], "Worst images": [_worst_images]}
