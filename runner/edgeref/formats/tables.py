@@ -78,9 +78,10 @@ def read_table(path: Path, columns: Sequence[str], *, ranked: bool = False) -> I
         cells += [""] * (width - len(cells))
         values = [cells[index] for index in layout.wanted]
         if "" in values:
+            row = excerpt(layout.delimiter.join(_without_empty_end(cells)))
             raise FormatError(
                 f"{name}, line {line}: there is no {columns[values.index('')]} in "
-                f"'{excerpt(layout.delimiter.join(_without_empty_end(cells)))}'. Every row needs {', '.join(columns)}."
+                f"'{row}'. Every row needs {', '.join(columns)}."
             )
         if ranked:
             values += _without_empty_end([cells[index] for index in layout.others] + cells[width:])
