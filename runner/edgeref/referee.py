@@ -60,7 +60,7 @@ def run(
     kept = prepare_run_folder(out)
 
     def decide() -> Result:
-        dataset = open_dataset(rules, Path(data))
+        dataset = open_dataset(rules, Path(data), progress=progress)
         with workspace() as work, ExitStack() as run_scope:
             # A contestant's data and results often lie in their own folder, and must not come along.
             entry = admit(
@@ -109,7 +109,7 @@ def score(
     kept = prepare_run_folder(out, given)
 
     def decide() -> Result:
-        dataset = open_dataset(rules, Path(truth), uses_inputs=False)
+        dataset = open_dataset(rules, Path(truth), uses_inputs=False, progress=progress)
         source = SubmissionSource(
             path=str(given.resolve()), digest=digest_of_outputs(given), kind="predictions"
         )

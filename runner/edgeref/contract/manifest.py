@@ -25,7 +25,9 @@ class Manifest(ModelOptions):
 
     model_config = ConfigDict(json_schema_extra={"oneOf": [{"required": [key]} for key in _KINDS]})
 
-    schema_url: str | None = Field(None, alias="$schema", exclude=True, description="For editors; edgeref ignores it.")
+    schema_url: str | None = Field(
+        None, alias="$schema", exclude=True, description="For editors; edgeref ignores it."
+    )
     schema_version: Literal[1]
     command: list[Argument] | None = Field(
         None, min_length=1, max_length=64, description="A program. `-i INPUT_DIR -o OUTPUT_DIR` is added."

@@ -17,7 +17,7 @@ _LABEL_WIDTH, _WIDTH = 10, 100
 def render(result: Result, out: Path | None = None) -> str:
     """Text with colours, which `typer.echo` drops outside a terminal."""
     verdict = style(result.verdict.value, fg=_COLOURS.get(result.verdict, "red"), bold=True)
-    rows = [*_accuracy_rows(result), *_time_rows(result), *_place_rows(result, out)]
+    rows = [*_accuracy_rows(result), *_time_rows(result), *_hub_rows(result), *_place_rows(result, out)]
     width = max([_LABEL_WIDTH, *(len(label) + 2 for label, _ in rows)])
     lines = [f"{verdict}: {printable(result.message)}"]
     for label, text in rows:
@@ -68,6 +68,21 @@ def _time_rows(result: Result) -> list[tuple[str, str]]:
     if timing.joules_per_item is not None:
         rows.append(("energy", f"{timing.joules_per_item:.4g} J an item"))
     return rows
+
+
+def _hub_rows(result: Result) -> list[tuple[str, str]]:
+    hubs, rows = [execution.hub for execution in result.executions if execution.hub], []
+    if hub := next((hub for hub in hubs if hub.latency_ms), None):
+        facts = (
+            [f"median {hub.median_ms:.3g}, p90 {hub.p90_ms:.3g}, p99 {hub.p99_ms:.3g} ms"]
+            if hub.median_ms
+            else []
+        )
+        facts += [f"peak memory {hub.peak_memory_mb:.0f} MB"] if hub.peak_memory_mb else []
+        facts += [f"{counted(count, 'layer')} on the {unit}" for unit, count in hub.layers.items()]
+        rows.append(("hub", "; ".join(facts)))
+    links = {str(job.kind): job.url for hub in hubs for job in hub.jobs if job.kind != "inference"}
+    return [*rows, *links.items()]
 
 
 def _place_rows(result: Result, out: Path | None) -> list[tuple[str, str]]:

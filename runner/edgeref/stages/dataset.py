@@ -13,6 +13,7 @@ from edgeref.challenges.registry import AnyChallenge
 from edgeref.contract.result import DataSource
 from edgeref.errors import UsageError, blame
 from edgeref.formats.folders import digest, entries
+from edgeref.progress import SILENT, Progress
 
 
 @dataclass
@@ -67,12 +68,14 @@ def _only_file_of(path: Path) -> Path:
     return Path(inside[0].path) if len(inside) == 1 and inside[0].is_file() else path
 
 
-def open_dataset(challenge: AnyChallenge, path: Path, *, uses_inputs: bool = True) -> Dataset:
+def open_dataset(
+    challenge: AnyChallenge, path: Path, *, uses_inputs: bool = True, progress: Progress = SILENT
+) -> Dataset:
     """`path` is a data folder or the truth itself."""
     if not path.exists():
         raise UsageError(f"There is no data at {path}. Check the path, or make some with `edgeref sample`.")
     # Not resolved: a link called truth/ keeps the neighbours that it has here.
     path = path.absolute()
-    with blame(UsageError, "In the data: "):
+    with blame(UsageError, "In the data: "), progress.task("Reading the truth"):
         paths = challenge.locate(path)
         return Dataset(challenge, path, paths, challenge.load_truth(paths), uses_inputs)

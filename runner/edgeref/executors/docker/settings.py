@@ -87,6 +87,8 @@ class Sandbox:
         owned = "rw,exec,nosuid,nodev,uid={},gid={}".format(*self._user())
         scratch = f"{owned},size={limits.scratch_mb}m"
         tmpfs = {"/tmp": f"{scratch},mode=1777", _HOME: f"{scratch},mode=700"}
+        if "/dev/shm" in self.image.volumes:  # the volume would replace the engine's capped mount
+            tmpfs["/dev/shm"] = tmpfs["/tmp"]
         folders = self.launch.read_only.items()
         mounts = [Mount(f"/{name}", str(folder), type="bind", read_only=True) for name, folder in folders]
         ulimits = [Ulimit(name="core", soft=0, hard=0)]
