@@ -41,11 +41,11 @@ def truth_of(boxes=None, label=0):
         ({"score": NAN}, "tube 1, at score: expected a number, found NaN"),
         (
             {"boxes": [PIXELS, [1, 1, float("inf"), 2]]},
-            "tube 1, at boxes[1][2]: expected a number, found NaN",
+            "tube 1, box 1, at [2]: expected a number, found NaN",
         ),
         ({"boxes": [PIXELS, [5, 1, 4, 2]]}, "tube 1 has the inverted box [5.0, 1.0, 4.0, 2.0] in frame 2"),
-        ({"boxes": [PIXELS, [1, 2, 3]]}, "tube 1, at boxes[1]: expected a list of length 4"),
-        ({"boxes": [PIXELS, [1, 2, 3, 4, 5]]}, "tube 1, at boxes[1]: expected a list of length 4"),
+        ({"boxes": [PIXELS, [1, 2, 3]]}, "tube 1, box 1: expected a list of length 4"),
+        ({"boxes": [PIXELS, [1, 2, 3, 4, 5]]}, "tube 1, box 1: expected a list of length 4"),
     ],
 )
 @pytest.mark.parametrize("write", [lambda document: document, pickle.dumps])

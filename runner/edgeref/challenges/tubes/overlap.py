@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from edgeref.challenges.tubes.settings import Gaps
 from edgeref.challenges.tubes.tracks import MAX_FRAME, Detections, Floats, Integers, Tubes, positions_within
 
-# Work goes in blocks of about this many pairs of tubes or of boxes, which bounds its memory.
-_TUBE_PAIRS, _BOX_PAIRS = 1 << 18, 1 << 14
+# Work goes in blocks of about this many pairs of tubes or of boxes, which keeps it in the cache.
+_TUBE_PAIRS, _BOX_PAIRS = 1 << 18, 1 << 12
 
 
 @dataclass(frozen=True)
@@ -74,8 +74,9 @@ def _close_pairs(detections: Detections, truth: Tubes, least_iou: float, gaps: G
         block = ranked[start : start + step]
         rank, true = _hulls_meet(found, block, truth).nonzero()
         temporal = _temporal_iou(found, block[rank], truth, true)
-        rank, true, temporal = (column[temporal >= least_iou] for column in (rank, true, temporal))
-        iou = temporal * _mean_box_iou(found, block[rank], truth, true, gaps)
+        close = temporal >= least_iou
+        rank, true = rank[close], true[close]
+        iou = temporal[close] * _mean_box_iou(found, block[rank], truth, true, gaps)
         order = np.lexsort((-iou, rank))
         yield Pairs(block[rank[order]], true[order], iou[order])
 
@@ -100,7 +101,8 @@ def _temporal_iou(found: Tubes, detected: Integers, truth: Tubes, true: Integers
     first, last = _overlap(found, detected, truth, true)
     hull_first = np.minimum(found.first_frames[detected], truth.first_frames[true])
     hull_last = np.maximum(found.last_frames[detected], truth.last_frames[true])
-    return (last - first + 1) / (hull_last - hull_first + 1)
+    iou: Floats = (last - first + 1) / (hull_last - hull_first + 1)
+    return iou
 
 
 def _mean_box_iou(found: Tubes, detected: Integers, truth: Tubes, true: Integers, gaps: Gaps) -> Floats:

@@ -9,7 +9,7 @@ from edgeref.challenges.statistics import Statistics
 from edgeref.challenges.tubes.tracks import Floats
 from edgeref.parallel import for_each_index
 
-_BLOCK_CELLS = 1 << 18
+_BLOCK_CELLS = 1 << 17
 
 
 def class_slices(statistics: Statistics) -> list[slice]:

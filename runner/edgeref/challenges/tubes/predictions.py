@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from edgeref.challenges.tubes.tracks import MAX_FRAME, Box, Detections, Tubes, box_columns, positions_within
+from edgeref.challenges.tubes.boxes import PACKED_BOX_BYTES, box_columns, packed_boxes
+from edgeref.challenges.tubes.tracks import MAX_FRAME, Detections, Tubes, positions_within
 from edgeref.challenges.tubes.truth import TubeTruth
 from edgeref.challenges.videos import predictions_file
 from edgeref.errors import FormatError
@@ -25,11 +26,7 @@ class _Tube(msgspec.Struct, gc=False):
     label_id: int | float
     score: float
     frames: list[int | float]
-    boxes: list[Box]
-
-
-class _Boxes(msgspec.Struct):
-    boxes: list[tuple[float, float, float, float]] = []
+    boxes: msgspec.Raw
 
 
 class PredictionFile:
@@ -64,12 +61,13 @@ class PredictionFile:
 
     def detections(self, video: str) -> Detections:
         place = f"{self.name}, video '{excerpt(video)}'"
-        listed = _decode_tubes(self._videos.get(video, _NO_TUBES), place)
-        boxes: list[Box] = []
+        listed = decode_record(self._videos.get(video, _NO_TUBES), list[_Tube], place, _TUBE_REMEDY, "tube")
+        boxes = []
         for index, tube in enumerate(listed):
-            if problem := self._label_problem(tube.label_id) or _frames_problem(tube.frames, len(tube.boxes)):
+            boxes.append(packed_boxes(tube.boxes, f"{place}, tube {index}", _TUBE_REMEDY))
+            count = len(boxes[-1]) // PACKED_BOX_BYTES
+            if problem := self._label_problem(tube.label_id) or _frames_problem(tube.frames, count):
                 raise FormatError(f"{place}, tube {index} {problem}")
-            boxes += tube.boxes
         lengths = np.array([len(tube.frames) for tube in listed], np.int64)
         first_frames = np.array([tube.frames[0] for tube in listed], np.int64)
         tubes = Tubes(
@@ -95,15 +93,6 @@ class PredictionFile:
             f"has the unknown label_id {excerpt(label_id)}. Use a position in {self._truth.kind}_labels, "
             f"from 0 to {classes - 1}."
         )
-
-
-def _decode_tubes(record: msgspec.Raw, place: str) -> list[_Tube]:
-    try:
-        return decode_record(record, list[_Tube], place, _TUBE_REMEDY, "tube")
-    except FormatError:
-        # msgspec says where a tuple has too many numbers, but not where a `Box` has.
-        decode_record(record, list[_Boxes], place, _TUBE_REMEDY, "tube")
-        raise
 
 
 def _frames_problem(frames: list[int | float], boxes: int) -> str | None:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,33 +11,11 @@ Integers = NDArray[np.int64]
 
 MAX_FRAME = 10**9
 
-_PACKED_BOX_BYTES = 37
-
-
-class Box(msgspec.Struct, array_like=True, forbid_unknown_fields=True, gc=False):
-    x1: float
-    y1: float
-    x2: float
-    y2: float
-
-
-def box_columns(boxes: list[Box]) -> Floats:
-    """An array of shape (4, boxes).
-
-    MessagePack writes each box as one byte and then four tagged doubles, which NumPy reads in place. That is
-    several times quicker than NumPy's own walk over Python floats.
-    """
-    if not boxes:
-        return np.empty((4, 0))
-    packed = msgspec.msgpack.encode(boxes)
-    first_double = len(packed) - _PACKED_BOX_BYTES * len(boxes) + 2
-    in_place: Floats = np.ndarray((4, len(boxes)), ">f8", packed, first_double, (9, _PACKED_BOX_BYTES))
-    return in_place.astype(np.float64, order="C")
-
 
 def positions_within(lengths: Integers) -> Integers:
     """0, 1, 2 ... for each of the runs of these lengths, end to end."""
-    return np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)
+    positions: Integers = np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)
+    return positions
 
 
 @dataclass(frozen=True)
@@ -57,7 +34,8 @@ class Tubes:
     @cached_property
     def starts(self) -> Integers:
         """The index of each tube's first box."""
-        return self.lengths.cumsum() - self.lengths
+        starts: Integers = self.lengths.cumsum() - self.lengths
+        return starts
 
     @cached_property
     def first_frames(self) -> Integers:

@@ -8,8 +8,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from edgeref.challenges.tubes.boxes import box_columns, packed_boxes
 from edgeref.challenges.tubes.settings import TubeSettings
-from edgeref.challenges.tubes.tracks import MAX_FRAME, Box, Tubes, box_columns
+from edgeref.challenges.tubes.tracks import MAX_FRAME, Tubes
 from edgeref.errors import FormatError
 from edgeref.formats.records import Name, decode_record, read_records
 from edgeref.messages import excerpt, first_few, unknown
@@ -31,7 +32,8 @@ class TubeTruth:
 
 
 class _Annotation(msgspec.Struct, gc=False):
-    box: Box
+    box: msgspec.Raw
+    """Decoded with the rest of its tube, which keeps the work in the cache and skips unused boxes."""
 
 
 class _Frame(msgspec.Struct, gc=False):
@@ -104,10 +106,10 @@ def _video_tubes(
     frames = decode_record(video.frames, dict[int, _Frame], f"{place}, frames", _REMEDY)
     annotations = {number: frame.annos for number, frame in frames.items() if 0 <= number <= MAX_FRAME}
     numbers: list[int] = []
-    boxes: list[Box] = []
+    boxes: list[bytes] = []
     for key, tube in kept.items():
         in_order = sorted(tube.annos)
-        boxes += _tube_boxes(tube.annos, in_order, annotations, f"{place}, tube '{excerpt(key)}'")
+        boxes.append(_tube_boxes(tube.annos, in_order, annotations, f"{place}, tube '{excerpt(key)}'"))
         numbers += in_order
     tubes = Tubes(
         np.array([classes_by_id[tube.label_id] for tube in kept.values()], np.int64),
@@ -122,17 +124,18 @@ def _video_tubes(
 
 def _tube_boxes(
     keys: dict[int, str], numbers: list[int], annotations: dict[int, dict[str, _Annotation]], place: str
-) -> list[Box]:
+) -> bytes:
     if not numbers:
         raise FormatError(f"{place} has no frames. Remove it, or fill its 'annos'.")
     try:
-        return [annotations[number][keys[number]].box for number in numbers]
+        texts = [annotations[number][keys[number]].box for number in numbers]
     except KeyError:
         number = next(number for number in numbers if keys[number] not in annotations.get(number, ()))
         raise FormatError(
             f"{place} refers to '{excerpt(keys[number])}' in frame {excerpt(number)}, which has no such box. "
             "Add the box, or remove the frame from the tube."
         ) from None
+    return packed_boxes(b"[%b]" % b",".join(texts), place, _REMEDY)
 
 
 def _check_boxes(tubes: Tubes, keys: list[str], place: str) -> None:
