@@ -33,18 +33,9 @@ class _Throttled(UsageError):
 
 class Client:
     def __init__(self, server: str, token: str) -> None:
-        self._api = _api_address(server)
-        token = token.strip()
-        if not (token and token.isascii() and token.isprintable()):
-            raise UsageError("The token is empty or holds odd characters. Copy it again.")
-
-        def authorise(request: requests.PreparedRequest) -> requests.PreparedRequest:
-            request.headers["Authorization"] = f"Bearer {token}"
-            return request
-
+        self._api = api_address(server)
         self._session = requests.Session()
-        # As a plain header, it would give way to an entry in ~/.netrc.
-        self._session.auth = authorise
+        self._session.auth = bearer(token)
 
     def submit(self, source: Path, track: str | None, progress: Progress = SILENT) -> Document:
         """Never repeated by itself: an upload whose answer was lost may have been stored."""
@@ -146,7 +137,20 @@ class _Form:
         yield self._tail
 
 
-def _api_address(server: str) -> str:
+def bearer(token: str) -> Callable[[requests.PreparedRequest], requests.PreparedRequest]:
+    """A session's `auth`. A plain header would give way to an entry in ~/.netrc."""
+    token = token.strip()
+    if not (token and token.isascii() and token.isprintable()):
+        raise UsageError("The token is empty or holds odd characters. Copy it again.")
+
+    def authorise(request: requests.PreparedRequest) -> requests.PreparedRequest:
+        request.headers["Authorization"] = f"Bearer {token}"
+        return request
+
+    return authorise
+
+
+def api_address(server: str) -> str:
     address = server.strip().rstrip("/").removesuffix("/api/v1")
     try:
         parts = urlsplit(address)

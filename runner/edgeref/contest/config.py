@@ -1,6 +1,6 @@
 """contest.toml."""
 
-from datetime import UTC, date, datetime, time
+from datetime import UTC, datetime
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -21,9 +21,15 @@ CONFIG_NAME = "contest.toml"
 
 def _has_a_time(value: object) -> object:
     # A bare date could mean the start of that day or its end, and a deadline must not be guessed.
-    if isinstance(value, date | time | str) and not (" " in str(value) or "T" in str(value).upper()):
+    if not (" " in str(value) or "T" in str(value).upper()):
         raise ValueError("needs a date and a time of day, such as 2027-08-04T23:59:59.")
     return value
+
+
+def _in_a_sane_year(moment: datetime) -> datetime:
+    if not 2000 <= moment.year <= 9000:
+        raise ValueError("must be in a year from 2000 to 9000.")
+    return moment
 
 
 def _usable_in_paths(name: str) -> str:
@@ -32,7 +38,7 @@ def _usable_in_paths(name: str) -> str:
     return name
 
 
-Moment = Annotated[datetime, BeforeValidator(_has_a_time)]
+Moment = Annotated[datetime, BeforeValidator(_has_a_time), AfterValidator(_in_a_sane_year)]
 Slug = Annotated[str, Field(max_length=64), AfterValidator(_usable_in_paths)]
 
 

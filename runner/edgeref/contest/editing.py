@@ -92,7 +92,7 @@ def _new_deadline(contest: Contest, phase: Phase, until: str | None, hours: floa
         return phase.closes + timedelta(hours=hours)
     try:
         return contest.config.in_utc(TypeAdapter(Moment).validate_python(until))
-    except (ValidationError, OverflowError):
+    except ValidationError:
         raise Refusal(f"'{excerpt(until)}' is no date and time. Write it like 2030-08-04T23:59.") from None
 
 

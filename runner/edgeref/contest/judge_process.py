@@ -25,7 +25,8 @@ from edgeref.contract.result import RESULT_NAME, Result
 from edgeref.errors import Cancelled, EdgerefError, InvalidSubmission, as_ruling
 
 _GRACE_S = 15
-"""For removing a container. Scoring does not look for a cancellation, and has nothing to clear up."""
+_running_a_job = threading.Event()
+"""A job needs time to remove its container or leave the Hub. Scoring alone can be cut off at once."""
 
 
 def main(folder: Path) -> None:
@@ -40,6 +41,7 @@ def main(folder: Path) -> None:
             # The parent hands back an attempt that is still running when this answers.
             with suppress(OperationalError):
                 _judge_or_fail(contest, attempt_id, dismissed)
+            _running_a_job.clear()
             answers.write(b"\n")
 
 
@@ -49,13 +51,17 @@ def _take_orders(orders: SimpleQueue[str | None], dismissed: threading.Event) ->
             orders.put(line.decode().strip())
     dismissed.set()
     orders.put(None)
-    time.sleep(_GRACE_S)
+    if _running_a_job.is_set():
+        time.sleep(_GRACE_S)
     os._exit(1)
 
 
 def _judge_or_fail(contest: Contest, attempt_id: str, dismissed: threading.Event) -> None:
     try:
-        judge(contest, queue.current_attempt(contest, attempt_id), dismissed)
+        attempt = queue.current_attempt(contest, attempt_id)
+        if attempt.judging.venue != "server":
+            _running_a_job.set()
+        judge(contest, attempt, dismissed)
     except (Cancelled, StaleAttempt):
         pass
     except OperationalError:

@@ -35,7 +35,7 @@ async def _contest(request: Request) -> Contest:
     return contest
 
 
-def _holder_of(*roles: Role) -> Any:
+def holder_of(*roles: Role) -> Any:
     bearer = Depends(HTTPBearer(auto_error=False))
 
     def holder(request: Request, header: Annotated[HTTPAuthorizationCredentials | None, bearer]) -> Account:
@@ -51,7 +51,7 @@ def _holder_of(*roles: Role) -> Any:
 
 
 Open = Annotated[Contest, Depends(_contest)]
-Team = Annotated[Account, _holder_of("team")]
+Team = Annotated[Account, holder_of("team")]
 TrackName = Annotated[str | None, Query(description="Optional where there is only one.")]
 PhaseName = Annotated[str | None, Query(description="Unset, it is the latest that has opened.")]
 Offset = Annotated[int, Query(ge=0, le=10**9)]
@@ -144,14 +144,14 @@ def device_file(contest: Open, track: str) -> Response:
 
 
 @router.get(
-    "/tracks/{track}/image", response_class=FileResponse, dependencies=[_holder_of("team", "organiser")]
+    "/tracks/{track}/image", response_class=FileResponse, dependencies=[holder_of("team", "organiser")]
 )
 def image(contest: Open, track: str) -> FileResponse:
     """The image that entries run in, for `edgeref image load`."""
     return image_response(contest, track)
 
 
-@router.get("/status", dependencies=[_holder_of("organiser")])
+@router.get("/status", dependencies=[holder_of("organiser")])
 def organiser_status(contest: Open) -> status.ContestStatus:
     """The queue and the latest faults. It needs an organiser's token."""
     return status.contest_status(contest)

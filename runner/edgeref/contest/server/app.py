@@ -22,7 +22,7 @@ from edgeref.messages import excerpt
 
 _UPLOAD_THREADS = 8
 _OUR_FAULT = "The server has a fault of its own. Try again later, and tell the organiser."
-_CODES = {404: "not_found", 405: "wrong_method"}
+_CODES = {404: "no_route", 405: "wrong_method"}
 
 
 def create_app(contest: Contest) -> FastAPI:
@@ -66,6 +66,7 @@ def as_refusal(error: Exception) -> Refusal:
 
 async def _answer(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
-        problem = {"detail": error.detail, "code": _CODES.get(error.status_code, Refusal.code)}
+        detail = f"{error.detail}. Check the address; /api/v1/openapi.json lists the routes."
+        problem = {"detail": detail, "code": _CODES.get(error.status_code, Refusal.code)}
         return JSONResponse(problem, error.status_code, error.headers)
     return refusal_response(as_refusal(error))

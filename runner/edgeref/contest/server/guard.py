@@ -15,7 +15,7 @@ from edgeref.contest.server.rate_limits import RateLimiter, address_of
 from edgeref.formats.text import MB
 
 FLEET_PREFIX = "/api/v1/fleet/"
-"""Workers' routes have limits of their own."""
+"""A busy board must not be turned away. Wrong tokens are limited there too."""
 
 SMALL_BODY_BYTES = 64 * 1024
 _SILENCE_S = 60
@@ -42,7 +42,7 @@ class Guard:
         self._app, self._contest, self._limiter = app, contest, limiter
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or scope["path"].startswith(FLEET_PREFIX):
+        if scope["type"] != "http":
             return await self._app(scope, receive, send)
         limits, request = self._contest.config.limits, HTTPConnection(scope)
         request.state.body_limit_bytes = SMALL_BODY_BYTES
@@ -58,7 +58,8 @@ class Guard:
 
         app = self._app
         try:
-            self._limiter.spend("requests", address_of(request), limits.requests_per_minute)
+            if not scope["path"].startswith(FLEET_PREFIX):
+                self._limiter.spend("requests", address_of(request), limits.requests_per_minute)
         except TooFast as refusal:
             app = refusal_response(refusal)
         return await app(scope, body.receive, send_guarded)
