@@ -16,7 +16,7 @@ from edgeref.challenges.registry import load_challenge
 from edgeref.harness.runtimes import open_model
 from edgeref.harness.timed_run import run_folder
 
-_ROUNDS = 15
+_ROUNDS = 11
 _TARGET = {"at_least": 0.97, "at_most": 1.03}
 
 

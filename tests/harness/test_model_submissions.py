@@ -5,13 +5,18 @@ import shutil
 import subprocess
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 
 import edgeref
 from edgeref.challenges.registry import load_challenge
-from edgeref.errors import UsageError
+from edgeref.contract.manifest import Manifest
+from edgeref.devices.profiles import load_device
+from edgeref.errors import InvalidSubmission, UsageError
 from edgeref.executors import harness_call
+from edgeref.executors.model import check as check_model
+from edgeref.executors.model_preview import preview
 from tests.harness import onnx_models, tflite_models
 from tests.harness.jobs import CLASS_MAP, LABELS, read_maps, run_job, write_images
 from tests.harness.onnx_models import node
@@ -22,11 +27,11 @@ PROGRAM = """
 import os, sys, numpy as np, onnxruntime
 from PIL import Image
 session = onnxruntime.InferenceSession("model.onnx")
+weights = np.array([np.interp((np.arange(512) + 0.5) * 36 / 512 - 0.5, np.arange(36), row) for row in np.eye(36)])
 for name in os.listdir(sys.argv[2]):
-    image = np.asarray(Image.open(os.path.join(sys.argv[2], name)).convert("RGB").resize((288, 288), Image.BILINEAR))
-    tensor = ((image / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).transpose(2, 0, 1)[None]
+    image = Image.open(os.path.join(sys.argv[2], name)).convert("RGB").resize((288, 288), Image.BILINEAR)
+    tensor = ((np.asarray(image) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).transpose(2, 0, 1)[None]
     logits = session.run(None, {"input": tensor.astype(np.float32)})[0][0]
-    weights = np.array([np.interp((np.arange(512) + 0.5) * 36 / 512 - 0.5, np.arange(36), row) for row in np.eye(36)])
     Image.fromarray((weights.T @ logits @ weights).argmax(0).astype(np.uint8)).save(os.path.join(sys.argv[4], name))
 print(0.001)
 """
@@ -143,17 +148,35 @@ def test_what_cannot_run_is_refused_before_it_starts(tmp_path, name, options, co
     assert complaint in result.message
 
 
-@pytest.fixture
-def python36(need):
-    path = ROOT / ".tools" / "python3.6" / "bin" / "python"
-    return need(path.exists() and str(path), "Python 3.6")
+def test_the_declared_shapes_are_checked_without_a_run(tmp_path):
+    def check(name, tensors=LABELS):
+        return check_model(Manifest(schema_version=1, model=name), load_device("cpu"), tensors, tmp_path)
+
+    (tmp_path / "junk.onnx").write_text("junk")
+    onnx_models.mixer(tmp_path / "grey.onnx", [[1]], (1, 1, 8, 8))
+    onnx_models.mixer(tmp_path / "open.onnx", np.eye(3), ("N", 3, "H", "W"))
+    tflite_models.mean_colour(tmp_path / "m.tflite", "uint8", (1, 0))
+    assert check("open.onnx") == check("m.tflite") == []
+    assert (
+        "'scores' float32 (1,3); this challenge needs scores for 3 classes" in check("m.tflite", CLASS_MAP)[0]
+    )
+    for name, complaint in (("junk.onnx", "no whole ONNX model"), ("grey.onnx", r"is \(1,1,8,8\)")):
+        with pytest.raises(InvalidSubmission, match=complaint):
+            check(name)
 
 
-def test_on_python_36(tmp_path, python36, monkeypatch):
-    def with_python36(command, *folders, launch=harness_call.Launch):
-        return launch([python36, *command[1:]], *folders, environment={"LANG": "C", "LC_ALL": "C"})
+def test_external_weights_must_come_with_the_model(tmp_path):
+    path = onnx_models.mixer(tmp_path / "submission" / "m.onnx", np.eye(3))
+    onnx.save(onnx.load(path), path, save_as_external_data=True, location="m.data", size_threshold=0)
+    pixels = write_images(tmp_path / "inputs")
+    assert preview(path, CLASS_MAP) == []
+    assert np.array_equal(read_maps(run_job(tmp_path, "m.onnx", CLASS_MAP)[1]), pixels.argmax(axis=3))
+    path.with_name("m.data").unlink()
+    with pytest.raises(InvalidSubmission, match=r"keeps weights in 'm\.data'"):
+        preview(path, CLASS_MAP)
 
-    monkeypatch.setattr(harness_call, "Launch", with_python36)
+
+def test_on_python_36(tmp_path, python36):
     pixels = write_images(tmp_path / "inputs", size=(16, 16))
     (tmp_path / "inputs" / "4.png").rename(tmp_path / "inputs" / "é.png")
     onnx_models.mixer(tmp_path / "submission" / "maps.onnx", np.eye(3), (2, 3, 16, 16))

@@ -47,8 +47,10 @@ def prebuild(tmp_path, declared, **header):
 
 @pytest.mark.parametrize(("version", "precision"), [(OLD, "fp16"), (NEW, None)])
 def test_an_engine_is_built_for_open_axes_and_timed_with_the_device_synchronised(
-    tmp_path, board, pixels, version, precision
+    tmp_path, request, board, pixels, version, precision
 ):
+    if version == OLD:
+        request.getfixturevalue("python36")
     board["DOUBLE_VERSION"] = version
     onnx_models.mixer(tmp_path / "submission" / "m.onnx", [[1 / 255, 0, 0]], ("N", 3, "H", "W"))
     execution, outputs = run_job(tmp_path, "m.onnx", DEPTH, DEVICE, precision=precision)

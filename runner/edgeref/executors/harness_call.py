@@ -40,7 +40,7 @@ def call_harness(
     with workspace() as work:
         # The working folder is ours: Python and the dynamic loader may both search it.
         kit = _write_kit(work / "kit", request)
-        command = ["python3", kit / "__main__.py", kit / "request.json", model.folder / model.name]
+        command = ("python3", kit / "__main__.py", kit / "request.json", model.folder / model.name)
         execution = run_sandboxed(job, Launch(command, kit, inputs, {"model": model.folder}), folder, hooks)
     path = folder / OUTPUTS_NAME / REPORT_NAME
     if execution.failure:

@@ -44,16 +44,17 @@ def runtime_for(name: str, device: DeviceProfile) -> str:
 def check(
     manifest: Manifest, device: DeviceProfile, tensors: dict[str, Any] | None, submission: Path
 ) -> list[str]:
-    """Warnings about a model's options. What cannot run on `device` is `InvalidSubmission`."""
-    describe(tensors, manifest, submission)
-    if device.executor == "aihub":
-        return []
+    """Warnings about a model and its options. What cannot run on `device` is `InvalidSubmission`."""
+    from edgeref.executors.model_preview import preview
+
     assert manifest.model is not None
+    description = describe(tensors, manifest, submission)
+    warnings = []
     if not _needs_building(manifest.model, device) and manifest.precision:
-        return [
-            f"'precision' has no effect here: on {device.name}, TensorRT builds no engine from this file."
-        ]
-    return []
+        warnings.append(f"'precision' has no effect: on {device.name}, no engine is built from this file.")
+    if split_suffix(manifest.model)[1] not in _ENGINE_SUFFIXES:
+        warnings += preview(submission / manifest.model, description)
+    return warnings
 
 
 def execute(

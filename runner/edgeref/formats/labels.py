@@ -18,7 +18,7 @@ _WORDNET_ID = re.compile(r"n\d{8}[\s:,;]+(?=\S)")
 
 def short_name(label: str) -> str:
     """`tench` for `tench, Tinca tinca`. Case is kept: Cardigan is a dog, and cardigan a garment."""
-    return normal_name(label.partition(",")[0].strip())
+    return normal_name(" ".join(label.partition(",")[0].split()))
 
 
 def read_lines(path: Path) -> list[str]:

@@ -5,7 +5,7 @@ import os
 from typing import Sequence, Tuple
 
 import numpy as np
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from .faults import BadUsage, quoted
 from .tensors import Array
@@ -30,7 +30,7 @@ def read_rgb(path: str) -> Array:
             image.info.pop("transparency", None)
             return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        reason = "unknown contents" if isinstance(error, Image.UnidentifiedImageError) else quoted(error)
+        reason = "unknown contents" if isinstance(error, UnidentifiedImageError) else quoted(error)
         raise BadUsage(f"{name} is no readable JPEG, PNG or BMP image ({reason}). Replace it.") from None
 
 

@@ -228,8 +228,8 @@ class _Context:
 
         def kernel():
             time.sleep(KERNEL_S)
-            for buffer, values in zip(outputs, self._run(source.reshape(self._shape)), strict=True):
-                buffer[:] = values.ravel()
+            for index, values in enumerate(self._run(source.reshape(self._shape))):
+                outputs[index][:] = values.ravel()
 
         cudart.queued.append(kernel)
         return _FAULT != "no-launch"

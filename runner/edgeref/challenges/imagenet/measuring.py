@@ -55,7 +55,7 @@ def measure(truth: ClassTruth, outputs: Path, classes: Collection[str], progress
         )
     if empty:
         warnings.append(f"No name is given for {counted(len(empty), 'image')}: {first_few(empty)}.")
-    arrays = {
+    arrays: dict[str, np.ndarray] = {
         "rank": rank,
         "truth": np.array([indices[name] for name in truth.labels], np.int32),
         "predicted": predicted,
