@@ -9,9 +9,9 @@ from edgeref.cli.options import JsonOption
 from edgeref.messages import printable
 
 
-def _flag(name: str, kind: str, text: str, *aliases: str) -> Any:
+def _flag(name: str, kind: str, text: str) -> Any:
     """The original spells its flags with underscores."""
-    return typer.Option(f"--{name}", *aliases, metavar=kind, help=text)
+    return typer.Option(f"--{name}", metavar=kind, help=text)
 
 
 def command(
@@ -33,8 +33,9 @@ def command(
         str | None, _flag("proto_output_file_path", "FILE", "Write a binary TopkAccuracyEvalMetrics.")
     ] = None,
     blacklist_file_path: Annotated[
-        str | None, _flag("blacklist_file_path", "FILE", "Positions to skip, from 1.", "--denylist_file_path")
+        str | None, _flag("blacklist_file_path", "FILE", "Positions to skip, from 1.")
     ] = None,
+    denylist_file_path: Annotated[str | None, _flag("denylist_file_path", "FILE", "Its later name.")] = None,
     num_images: Annotated[int, _flag("num_images", "N", "Counted after the blacklist; 0 is all.")] = 0,
     num_ranks: Annotated[int, _flag("num_ranks", "N", "Report top 1 to top N.")] = 10,
     num_threads: Annotated[int, _flag("num_threads", "N", "Threads that share the images.")] = 4,

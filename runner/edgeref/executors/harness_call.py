@@ -45,7 +45,7 @@ def call_harness(
     path = folder / OUTPUTS_NAME / REPORT_NAME
     if execution.failure:
         path.unlink(missing_ok=True)
-        message = execution.message.replace("The program", "The model's run", 1)
+        message = execution.message.replace("The program", "The model", 1)
         return execution.model_copy(update={"message": message}), {}
     with blame(RefereeError, "The harness left no report. "):
         report = read_json(path)

@@ -87,7 +87,7 @@ def build_engine(
         shutil.move(folder / OUTPUTS_NAME / ENGINE_NAME, target)
         target.chmod(0o644)
         return build
-    message = build.message.replace("The model's run", "The build of the TensorRT engine", 1)
+    message = f"While TensorRT built the engine: {build.message}"
     if build.failure == Verdict.TIMEOUT:
         message = (
             f"TensorRT was still building the engine at its own limit of {limit_s:g} s. Simplify the model, "

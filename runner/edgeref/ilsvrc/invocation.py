@@ -15,6 +15,10 @@ _OPTIONAL_PATHS = ("output_file_path", "proto_output_file_path", "blacklist_file
 def invoke(arguments: Mapping[str, Any], progress: Progress) -> dict[str, Any]:
     """The summary of what was done. An empty value is as good as none, as in the original's scripts."""
     given = {name: value for name, value in arguments.items() if value not in (None, "")}
+    if (denylist := given.pop("denylist_file_path", None)) and given.setdefault(
+        "blacklist_file_path", denylist
+    ) != denylist:
+        raise UsageError("--blacklist_file_path and --denylist_file_path are one flag. Give one of them.")
     for name in given.keys() & {*_DEVKIT, *_INPUTS, *_OPTIONAL_PATHS}:
         given[name] = Path(given[name]).expanduser()  # A shell leaves the ~ of --flag=~/file alone.
     summary: dict[str, Any] = {}
