@@ -7,6 +7,7 @@ a dependency that a wheel gives as a URL. Both are mended in pip's own copy of `
 
 import importlib
 import json
+import os
 import runpy
 import sys
 from typing import Any
@@ -21,7 +22,8 @@ def main() -> None:
     def parse_refusing_urls(self: Any, text: str) -> None:
         parse(self, text)
         if self.url:
-            sys.exit(f"ERROR: a package depends on {self.name} by URL, which is not allowed")
+            print(f"ERROR: a package depends on {self.name} by URL, which is not allowed", file=sys.stderr)
+            os._exit(1)  # pip catches every exception, and goes on after some
 
     markers.default_environment = environment.copy
     requirement.__init__ = parse_refusing_urls

@@ -100,9 +100,12 @@ def archive_images(path: Path) -> list[ArchivedImage]:
     try:
         with tarfile.open(path) as archive:
             members = {member.name: member for member, _ in zip(archive, range(_MAX_ENTRIES), strict=False)}
-            return [
+            images = [
                 _described(archive, members, entry) for entry in _document(archive, members["manifest.json"])
             ]
+        if not images:
+            raise ValueError
+        return images
     except (*_DAMAGE, gzip.BadGzipFile):
         raise UsageError(
             f"{excerpt(path.name)} is not a whole image archive. Make it with `edgeref image save`; if it was "

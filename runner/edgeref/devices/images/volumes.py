@@ -13,7 +13,11 @@ from docker.types import Mount
 
 from edgeref.devices.engine import Engine
 from edgeref.devices.images.store import Image
+from edgeref.errors import InvalidSubmission
 from edgeref.interrupts import uninterrupted
+from edgeref.messages import excerpt
+
+_KERNEL_FOLDERS = ("/dev", "/proc", "/sys")
 
 
 @contextmanager
@@ -30,6 +34,11 @@ def frozen_volumes(
     with ExitStack() as cleanup:
         mounts = []
         for path in sorted(set(image.volumes) - set(taken)):
+            if f"{path}/".startswith(tuple(f"{folder}/" for folder in [*taken, *_KERNEL_FOLDERS])):
+                raise InvalidSubmission(
+                    f"The image declares a volume at {excerpt(path)}, inside a folder that the sandbox supplies. "
+                    "Remove that VOLUME line."
+                )
             name = f"edgeref-{uuid.uuid4().hex}"
             cleanup.callback(remove, name)
             engine.api.create_volume(name, labels=dict(labels))

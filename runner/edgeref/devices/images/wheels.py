@@ -1,6 +1,7 @@
 """The host's pip, choosing wheels for another platform. Wheels are unpacked, so none of their code runs."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -85,6 +86,7 @@ def run_pip(platform: Platform, action: str, *arguments: str | Path) -> None:
             ended = subprocess.run(
                 list(map(str, command)),
                 cwd=empty,
+                env=os.environ | {"TMPDIR": str(empty)},
                 capture_output=True,
                 errors="replace",
                 timeout=_PIP_TIMEOUT_S,

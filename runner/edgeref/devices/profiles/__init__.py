@@ -66,7 +66,7 @@ def _find(device: str, beside: Path) -> Path:
 
 def _read(path: Path, depth: int = 0) -> dict[str, Any]:
     """A file's keys, laid over those of the profile that it `extends`."""
-    keys = {"name": path.stem.lower(), **read_toml(path)}
+    keys = {"name": _slug(path.stem), **read_toml(path)}
     image = keys.get("image")
     if isinstance(image, str) and (image.startswith(".") or "/" in image):
         keys["image"] = os.path.abspath(path.parent / image)
@@ -86,11 +86,14 @@ def _read(path: Path, depth: int = 0) -> dict[str, Any]:
 
 def _hub_keys(device: str) -> dict[str, Any]:
     name, _, system = (part.strip() for part in device.partition("@"))
-    words = re.findall(r"[a-z0-9]+", device.lower().replace("+", " plus "))
     return {
-        "name": "-".join(["aihub", *words]),
+        "name": _slug(f"aihub {device}"),
         "description": f"{excerpt(name)} on Qualcomm AI Hub",
         "executor": "aihub",
         "image": "aihub",
         "hub": {"name": name, **({"os": system} if system else {})},
     }
+
+
+def _slug(text: str) -> str:
+    return "-".join(re.findall(r"[a-z0-9]+(?:[._][a-z0-9]+)*", text.lower().replace("+", " plus ")))

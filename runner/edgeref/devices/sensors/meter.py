@@ -30,7 +30,8 @@ _READING = re.compile(
 def parse_watts(line: str) -> float | None:
     """`3.2`, `3,2 W` and `3200 mW` are readings. Anything else, such as a heading, is not."""
     found = _READING.fullmatch(line)
-    if found is None:
+    # In 1,200 the comma may be a decimal point or may group thousands.
+    if found is None or re.fullmatch(r"[1-9]\d{0,2},\d{3}", found[1]):
         return None
     return float(found[1].replace(",", ".")) / (1000 if (found[2] or "").lower() == "mw" else 1)
 
