@@ -144,6 +144,12 @@ def test_boxes_on_another_scale_get_a_warning(tmp_path, box, words):
     assert words in warning and "840x600" in warning and scored.metrics["map"] == 0
 
 
+def test_a_class_that_is_misspelt_in_the_truth_gets_warnings(tmp_path):
+    scored = measure(tmp_path, "road-agents", truth_of() | {"all_agent_labels": ["ped", "Car"]}, GOOD)
+    misspelt, empty = scored.statistics.warnings
+    assert "all_agent_labels lacks Ped" in misspelt and "has no agent tubes" in empty
+
+
 def test_splits(tmp_path):
     truth = road_truth({name: [(0, {1: BOX, 2: BOX})] for name in ("café", "forgotten", "training")})
     truth["db"]["training"]["split_ids"] = ["train"]

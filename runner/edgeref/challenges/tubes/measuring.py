@@ -75,9 +75,7 @@ def measure(truth: TubeTruth, outputs: Path, settings: TubeSettings, progress: P
             show_done(index + 1)
     if problems:
         raise FormatError(summarise(problems))
-    warnings = predictions.warnings() + scale.warnings(predictions.name)
-    if not any(truth.tubes):
-        warnings.append(f"The truth has no {truth.kind} tubes in these videos, so every prediction scores 0.")
+    warnings = [*truth.warnings, *predictions.warnings(), *scale.warnings(predictions.name)]
     return Statistics(truth.items, _ranked(truth, columns), {"classes": list(truth.classes)}, warnings)
 
 

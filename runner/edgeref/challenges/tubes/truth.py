@@ -29,6 +29,7 @@ class TubeTruth:
     """The videos of the chosen split, sorted by name."""
     tubes: Sequence[Tubes]
     other_videos: frozenset[str]
+    warnings: Sequence[str]
 
 
 class _Annotation(msgspec.Struct, gc=False):
@@ -58,7 +59,15 @@ def read_truth(path: Path, kind: str, settings: TubeSettings) -> TubeTruth:
         _video_tubes(document.db[video], kind, classes_by_id, settings, f"{name}, video '{excerpt(video)}'")
         for video in items
     ]
-    return TubeTruth(kind, document.labels, items, tubes, frozenset(splits).difference(items))
+    warnings = []
+    if unlisted := [label for label in document.labels if label not in document.all_labels]:
+        warnings.append(
+            f"In {name}, all_{kind}_labels lacks {first_few(unlisted)}, so no truth tube can have that "
+            "class. Check the spelling in both lists."
+        )
+    if not any(tubes):
+        warnings.append(f"{name} has no {kind} tubes in these videos, so every prediction scores 0.")
+    return TubeTruth(kind, document.labels, items, tubes, frozenset(splits).difference(items), warnings)
 
 
 def _outline(kind: str) -> type[Any]:
