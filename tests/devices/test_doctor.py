@@ -6,6 +6,7 @@ import pytest
 
 from edgeref.devices.profiles import load_device
 from edgeref.doctor import examine
+from tests.aihub.loopback import hub  # noqa: F401 - a fixture
 from tests.devices.boards import ORIN_RAILS
 from tests.support import edgeref, edgeref_json
 
@@ -93,3 +94,11 @@ def test_a_jetson_is_mended_step_by_step(mock_engine, fake_board, monkeypatch):
     assert "6.00 W (ina3221)" in checks["sensors"].detail
     (fake_board.root / ORIN_RAILS / "in1_input").unlink()
     assert "closed to this user" in checks_of("jetson-orin")[1]["sensors"].remedy
+
+
+@pytest.mark.usefixtures("hub")
+def test_a_hub_device_needs_an_account_and_no_engine(mock_engine, monkeypatch):
+    diagnosis, checks = checks_of("snapdragon-8-elite")
+    assert (diagnosis.healthy, list(checks)) == (True, ["aihub"])
+    monkeypatch.setenv("EDGEREF_AIHUB_TOKEN", "two words")
+    assert "Copy the token" in checks_of("snapdragon-8-elite")[1]["aihub"].remedy
