@@ -5,12 +5,15 @@ from datetime import UTC, datetime
 import pytest
 
 from edgeref.challenges.registry import load_challenge
-from edgeref.contest.config import load_config
+from edgeref.contest import queue
+from edgeref.contest.config import ContestConfig, Phase, Quota, ServerLimits, Track, load_config
 from edgeref.contest.creation import create_contest
 from edgeref.contest.folder import Contest
 from edgeref.contest.status import contest_status
+from edgeref.contest.tables import Submission
 from edgeref.errors import UsageError
-from tests.contest.scenery import configure
+from tests.contest.scenery import configure, enqueue, on_both_databases, stored
+from tests.support import ROOT
 
 TRACK = '\n[[tracks]]\nname = "t"\nchallenge = "road-activity"\ndata = "d"\n'
 PHASE = '[[phases]]\nname = "{}"\n'
@@ -60,6 +63,15 @@ def test_the_options_that_init_comments_out_work(contest):
     )
 
 
+def test_the_manuals_example_loads(tmp_path):
+    page = (ROOT / "docs/contest-settings.md").read_text()
+    (tmp_path / "contest.toml").write_text(page.split("```toml")[1].split("```")[0])
+    assert load_config(tmp_path / "contest.toml").phases[1].opens == datetime(2030, 7, 1, 4, tzinfo=UTC)
+    models = ContestConfig, Track, Phase, Quota, ServerLimits
+    keys = {key for model in models for key in model.model_fields}
+    assert not [key for key in keys if not re.search(rf"[`\[]{key}[`\]]", page)]
+
+
 def test_a_bad_edit_leaves_the_running_contest_as_it_was(contest, ada):
     good = contest.config_path.read_text()
     contest.config_path.write_text(good.replace("per_day = 30", "per_day = many"))
@@ -85,6 +97,19 @@ def test_init_takes_the_kinds_that_can_be_ranked(tmp_path, command, challenge, d
     assert (track["kinds"], track["clock"], track["data"]) == (kinds, clock, str(data))
     assert "in order" in command("check", folder)
     assert (folder / "contest.db").is_file()
+
+
+@on_both_databases
+def test_results_from_before_a_change_of_clock_or_split_are_pointed_out(contest):
+    judging = enqueue(contest, "Ada")
+    result = stored(0.5)
+    result.hidden_run = {"timing": {"clock": "reported"}}
+    queue.commit(contest, queue.begin_attempt(contest, judging.id).id, result)
+    with contest.store.write() as session:
+        session.get(Submission, judging.submission_id).kind = "program"
+    assert contest_status(contest).problems == []
+    configure(contest, track={"clock": "measured", "private_share": 0.5})
+    assert [problem.split()[-1] for problem in contest_status(contest).problems] == ["rescore", "rejudge"]
 
 
 def test_init_refuses_before_it_writes(contest, tmp_path):

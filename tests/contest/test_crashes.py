@@ -116,10 +116,14 @@ def test_kills_during_an_upload_and_during_scoring_lose_nothing_and_cost_no_try(
     assert outcomes(contest, submission_id) == ["handed_back", "handed_back", "committed"]
 
 
-def test_a_judge_that_dies_is_a_fault_and_a_stop_is_none(contest, token, gate):
+def test_a_judge_that_dies_is_a_fault_and_a_bad_edit_or_a_stop_is_none(contest, token, gate):
     with Served(contest.folder) as server:
         submission_id = server.upload(token, predictions()).json()["id"]
-        os.kill(gate.scorer(), signal.SIGKILL)
+        scorer, settings = gate.scorer(), contest.config_path.read_text()
+        contest.config_path.write_text("half an edit")
+        os.kill(scorer, signal.SIGKILL)
+        eventually(lambda: "held up" in server.log.read_text())
+        contest.config_path.write_text(settings)
         gate.scorer()
         server.stop()
         assert outcomes(contest, submission_id) == ["fault", "handed_back"]

@@ -12,7 +12,7 @@ from sqlalchemy.exc import DBAPIError
 from edgeref.contest.config import CONFIG_NAME
 from edgeref.contest.disk import flush, flush_tree
 from edgeref.contest.editing import edited
-from edgeref.contest.folder import DATABASE_NAME, Contest, require_empty, store_at
+from edgeref.contest.folder import DATABASE_NAME, RUNS_NAME, UPLOADS_NAME, Contest, require_empty, store_at
 from edgeref.contest.store import FORMAT_VERSION, Store, sqlite_url
 from edgeref.contest.tables import Attempt, Row, Submission
 from edgeref.errors import UsageError
@@ -34,9 +34,10 @@ def back_up(contest: Contest, destination: Path) -> None:
     with _new_folder(destination, contest.folder) as draft:
         with closing(Store(sqlite_url(draft / DATABASE_NAME))) as copy, contest.store.write() as session:
             _copy_store(session.connection(), copy)
-            running = session.scalars(select(Attempt).filter_by(outcome="running"))
-            changing = [contest.attempt_folder(each.judging.submission_id, each.id) for each in running]
-        _copy_files(contest.folder, draft, changing)
+            settled = set(
+                session.scalars(select(Attempt.id).where(Attempt.outcome.in_(["committed", "fault"])))
+            )
+        _copy_files(contest.folder, draft, settled)
         with edited(draft / CONFIG_NAME) as document:
             document.pop("database", None)
 
@@ -49,7 +50,7 @@ def restore(backup: Path, destination: Path, database: str | None = None) -> Non
         )
     with _new_folder(destination, backup) as draft:
         require_empty(store_at(draft, database))
-        _copy_files(backup, draft, ())
+        _copy_files(backup, draft)
         scratch = draft / "restoring.db"
         for suffix in ("", "-wal"):
             with suppress(FileNotFoundError):
@@ -90,21 +91,15 @@ def _new_folder(destination: Path, source: Path) -> Iterator[Path]:
             remove_tree(draft)
 
 
-def _copy_files(source: Path, target: Path, leave_out: Collection[Path]) -> None:
-    skipped = {*leave_out, *(source / name for name in _NOT_COPIED)}
+def _copy_files(source: Path, target: Path, attempts: Collection[str] | None = None) -> None:
+    """With `attempts`, only their run folders are copied. Others may still be changing."""
 
-    def ignored(folder: str, names: list[str]) -> list[str]:
-        return [name for name in names if Path(folder, name) in skipped]
+    def ignored(folder: str, names: list[str]) -> Collection[str]:
+        if attempts is not None and Path(folder).parent == source / RUNS_NAME:
+            return set(names).difference(attempts)
+        return _NOT_COPIED if Path(folder) == source else ()
 
-    shutil.copytree(
-        source, target, symlinks=True, ignore=ignored, copy_function=_copy_if_there, dirs_exist_ok=True
-    )
-
-
-def _copy_if_there(source: str, target: str) -> None:
-    """An attempt that began after the store was copied may be moving its files about."""
-    with suppress(FileNotFoundError):
-        shutil.copy2(source, target)
+    shutil.copytree(source, target, symlinks=True, ignore=ignored, dirs_exist_ok=True)
 
 
 def _copy_store(source: Connection, target: Store) -> None:
@@ -127,7 +122,7 @@ def _copy_store(source: Connection, target: Store) -> None:
 def _check_uploads(store: Store, folder: Path) -> None:
     with store.read() as session:
         kept = session.scalars(select(Submission).filter_by(pruned=False)).all()
-    paths = {each: folder / "uploads" / each.id / each.file_name for each in kept}
+    paths = {each: folder / UPLOADS_NAME / each.id / each.file_name for each in kept}
     if damaged := [
         each.id
         for each, path in paths.items()

@@ -21,6 +21,7 @@ from edgeref.errors import UsageError
 from edgeref.messages import excerpt, unknown
 
 DATABASE_NAME = "contest.db"
+UPLOADS_NAME, RUNS_NAME = "uploads", "runs"
 DATABASE_VARIABLE = "EDGEREF_DATABASE"
 
 log = logging.getLogger("edgeref.contest")
@@ -31,9 +32,9 @@ class Contest:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder.resolve()
-        self.uploads = self.folder / "uploads"
+        self.uploads = self.folder / UPLOADS_NAME
         self.incoming = self.folder / "incoming"
-        self.runs = self.folder / "runs"
+        self.runs = self.folder / RUNS_NAME
         self.images = self.folder / "images"
         self.config_path = self.folder / CONFIG_NAME
         self.config_problem: str | None = None

@@ -15,14 +15,14 @@ from sqlalchemy.exc import OperationalError
 from edgeref import referee
 from edgeref.contest import queue
 from edgeref.contest.admission import check_hub_owner
-from edgeref.contest.folder import Contest
+from edgeref.contest.folder import Contest, log
 from edgeref.contest.images import ready_on_this_machine
 from edgeref.contest.refusals import StaleAttempt
 from edgeref.contest.rescoring import rescore
 from edgeref.contest.tables import Attempt
 from edgeref.contest.trials import Trial, conclude, next_trial
 from edgeref.contract.result import RESULT_NAME, Result
-from edgeref.errors import Cancelled, EdgerefError, InvalidSubmission, as_ruling
+from edgeref.errors import Cancelled, EdgerefError, InvalidSubmission, UsageError, as_ruling
 
 _GRACE_S = 15
 _running_a_job = threading.Event()
@@ -36,13 +36,25 @@ def main(folder: Path) -> None:
     orders: SimpleQueue[str | None] = SimpleQueue()
     dismissed = threading.Event()
     threading.Thread(target=_take_orders, args=[orders, dismissed], daemon=True).start()
-    with Contest(folder) as contest, suppress(BrokenPipeError):
+    with _opened(folder) as contest, suppress(BrokenPipeError):
         for attempt_id in iter(orders.get, None):
             # The parent hands back an attempt that is still running when this answers.
             with suppress(OperationalError):
                 _judge_or_fail(contest, attempt_id, dismissed)
             _running_a_job.clear()
             answers.write(b"\n")
+
+
+def _opened(folder: Path) -> Contest:
+    """Waits out a bad edit of contest.toml or an absent database, which must not use up anyone's tries."""
+    told = None
+    while True:
+        try:
+            return Contest(folder)
+        except UsageError as error:
+            if str(error) != told:
+                log.error("Judging is held up: %s", told := str(error))
+            time.sleep(1)
 
 
 def _take_orders(orders: SimpleQueue[str | None], dismissed: threading.Event) -> None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from datetime import date, datetime
+from functools import partial
 from itertools import groupby
 from typing import Any, Literal
 
@@ -85,35 +86,41 @@ def view_of(contest: Contest, track: str | None, phase: str | None, split: Split
 
 
 def leaderboard(contest: Contest, view: View, offset: int = 0, limit: int = PAGE_SIZE) -> Leaderboard:
+    """The first page, which nearly every reader wants, is made once for each change."""
     ranking, digits = contest.standings.ranking(view), contest.config.digits
-    page = ranking.in_order[offset : offset + limit]
+    split: Split | None = (
+        "private" if view.private else "public" if contest.track(view.track).has_split else None
+    )
+    make = partial(_page, ranking, view, split, digits, offset, limit)
+    return ranking.kept(("page", split, digits), make) if (offset, limit) == (0, PAGE_SIZE) else make()
 
+
+def plots(contest: Contest, view: View) -> Plots:
+    """The same object until the ranking changes."""
+    ranking, config = contest.standings.ranking(view), contest.config
+    return ranking.kept(("plots", config.digits, config.timezone), partial(_plots, ranking, config))
+
+
+def _page(
+    ranking: Ranking, view: View, split: Split | None, digits: int, offset: int, limit: int
+) -> Leaderboard:
     def shown(run: Run | None) -> Standing | None:
-        return run and _standing(run, digits)
+        return _standing(run, digits) if run else None
 
     return Leaderboard(
         track=view.track,
         phase=view.phase,
-        split=("private" if view.private else "public") if contest.track(view.track).has_split else None,
+        split=split,
         frozen_since=view.frozen_since,
         teams=len(ranking.teams),
         entries=[
             Entry(rank=rank, submissions=team.submissions, **_figures(team.best, digits))
-            for rank, team in enumerate(page, offset + 1)
+            for rank, team in enumerate(ranking.in_order[offset : offset + limit], offset + 1)
         ],
         baseline=shown(ranking.reference),
         fastest=shown(ranking.fastest),
         most_accurate=shown(ranking.most_accurate),
     )
-
-
-def plots(contest: Contest, view: View) -> Plots:
-    ranking, config = contest.standings.ranking(view), contest.config
-    key = config.digits, config.timezone
-    if key not in ranking.derived:
-        ranking.derived[key] = _plots(ranking, config)
-    made: Plots = ranking.derived[key]
-    return made
 
 
 def _plots(ranking: Ranking, config: ContestConfig) -> Plots:

@@ -102,7 +102,6 @@ class LocalJudge:
             self._wake.wait(_POLL_S)
 
     def _review(self) -> None:
-        busy_before = {child for child in self._children if child.busy}
         running = {attempt.id for attempt in queue.running_attempts(self._contest, self._venues)}
         held = {child.attempt.id for child in self._children if child.attempt}
         for attempt_id in running - held:
@@ -115,7 +114,10 @@ class LocalJudge:
                     )
                 child.stop()
                 self._children.remove(child)
-            elif child.attempt and child not in busy_before and not child.stopping:
+                if child.attempt:
+                    # Its successor loads now, not when the next upload is waiting for it.
+                    self._idle_child()
+            elif child.attempt and not child.busy and not child.stopping:
                 queue.hand_back(self._contest, child.attempt.id, "The database was away when it ended.")
                 child.attempt = None
             elif child.attempt and child.attempt.id not in running and self._was_taken_away(child.attempt):

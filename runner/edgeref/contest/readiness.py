@@ -1,12 +1,17 @@
 """Finds the organiser's mistakes before a contestant does."""
 
+import platform
+from itertools import product
 from pathlib import Path
+
+from sqlalchemy import select
 
 from edgeref.challenges.registry import AnyChallenge
 from edgeref.contest.admission import KIND_NAMES
 from edgeref.contest.config import Track
 from edgeref.contest.folder import Contest
 from edgeref.contest.splits import private_mask
+from edgeref.contest.tables import StoredResult, Submission
 from edgeref.contract.device import DeviceProfile
 from edgeref.contract.manifest import Kind
 from edgeref.errors import UsageError, blame, require_extra
@@ -20,7 +25,44 @@ def check_tracks(contest: Contest, *, decode_truth: bool) -> list[str]:
             warnings += [f"Track '{track.name}': {text}" for text in _check(contest, track, decode_truth)]
         except UsageError as error:
             raise UsageError(f"Track '{track.name}': {error}") from None
-    return warnings
+    return warnings + outdated_results(contest)
+
+
+def outdated_results(contest: Contest) -> list[str]:
+    """Warnings about ranked results that were made before their track's clock or split was changed."""
+    clock, has_split = (
+        StoredResult.hidden_run["timing"]["clock"].as_string(),
+        StoredResult.private_totals.is_not(None),
+    )
+    query = (
+        select(Submission.track, Submission.kind, clock, has_split)
+        .join(StoredResult, StoredResult.id == Submission.result_id)
+        .where(Submission.purpose == "entry", StoredResult.totals["rankable"].as_boolean())
+    )
+    with contest.store.read() as session:
+        variants = session.execute(query.distinct()).all()
+    warnings = set()
+    for track, (name, kind, used_clock, was_split) in product(contest.config.tracks, variants):
+        if name == track.name and kind == "program" and used_clock != track.clock:
+            warnings.add(
+                f"Track '{name}' ranks times of the {used_clock} clock. Run: edgeref contest rejudge"
+            )
+        if name == track.name and was_split != track.has_split:
+            warnings.add(
+                f"Track '{name}' has results from before its split changed. Run: edgeref contest rescore"
+            )
+    return sorted(warnings)
+
+
+def emulated_tracks(contest: Contest) -> list[str]:
+    """Warnings about tracks whose device is not of this machine's architecture."""
+    own = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
+    return [
+        f"Track '{track.name}': this machine is no {device.name}, so no run here is ranked. Serve on the board, "
+        "or use --temporal with workers."
+        for track in contest.config.tracks
+        if track.uses_containers(device := contest.device(track)) and device.architecture not in (None, own)
+    ]
 
 
 def possible_kinds(challenge: AnyChallenge, device: DeviceProfile) -> list[Kind]:

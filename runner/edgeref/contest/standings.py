@@ -2,11 +2,11 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from sqlalchemy import bindparam, select
 
@@ -14,6 +14,8 @@ from edgeref.contest.store import Store
 from edgeref.contest.tables import Account, StoredResult, Submission
 from edgeref.contest.totals import Totals
 from edgeref.verdicts import Verdict
+
+Made = TypeVar("Made")
 
 _CHANGED = (
     select(
@@ -74,11 +76,15 @@ class TeamStanding:
 
 @dataclass
 class Ranking:
-    """It never changes, so what follows from it can be kept in `derived`."""
+    """It never changes, so what follows from it can be kept."""
 
     teams: dict[str, TeamStanding]
     reference: Run | None
-    derived: dict[object, Any] = field(default_factory=dict)
+    _kept: dict[Hashable, Any] = field(default_factory=dict)
+
+    def kept(self, key: Hashable, make: Callable[[], Made]) -> Made:
+        made: Made = self._kept[key] if key in self._kept else self._kept.setdefault(key, make())
+        return made
 
     @cached_property
     def in_order(self) -> list[TeamStanding]:

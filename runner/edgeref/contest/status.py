@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 
 from edgeref.contest.disk import spare_bytes
 from edgeref.contest.folder import Contest
+from edgeref.contest.readiness import outdated_results
 from edgeref.contest.rulings import Selection, selected
 from edgeref.contest.schedule import open_phase
 from edgeref.contest.store import state_of
@@ -159,7 +160,7 @@ def _problems(contest: Contest) -> list[str]:
         problems.append(
             "The disk is nearly full, so uploads and judging have stopped. Run: edgeref contest prune"
         )
-    return problems
+    return problems + outdated_results(contest)
 
 
 def _team(submission: Submission) -> str | None:

@@ -11,7 +11,7 @@ import uvicorn
 
 from edgeref.contest.folder import Contest, log
 from edgeref.contest.local_judge import ALL_VENUES, LocalJudge
-from edgeref.contest.readiness import check_tracks
+from edgeref.contest.readiness import check_tracks, emulated_tracks
 from edgeref.contest.server.app import create_app
 from edgeref.errors import UsageError
 
@@ -27,7 +27,9 @@ def serve(
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     log.setLevel(logging.INFO)
     with Contest(folder) as contest, contest.sole_judge(), ExitStack() as running:
-        for warning in check_tracks(contest, decode_truth=False):
+        for warning in check_tracks(contest, decode_truth=False) + (
+            [] if temporal else emulated_tracks(contest)
+        ):
             log.warning("%s", warning)
         listener = running.enter_context(_listen(host, port))
         # Whatever was arriving when the last server died was never acknowledged.
