@@ -43,7 +43,7 @@ def test_a_small_steady_loss_is_real_and_fails_the_job(tmp_path, base):
     assert test["interval"][0] < test["difference"] < test["interval"][1] < 0
     assert [item["item"] for item in run["moved"]["most"]] == ["23.png", "11.png"]
     assert (run["moved"]["better"], run["moved"]["worse"], run["time_change"]) == (0, 24, pytest.approx(-0.5))
-    assert "the difference is real: dice is worse" in (tmp_path / "a.md").read_text()
+    assert "The difference is real: dice is worse" in (tmp_path / "a.md").read_text()
 
 
 def test_without_the_flag_a_regression_is_only_shown(tmp_path, base):

@@ -10,7 +10,8 @@ from edgeref.reports.tables import Table, bars_table, clocks_table, metrics_tabl
 
 def result_markdown(result: Result) -> str:
     tables = [metrics_table(result), bars_table(result), clocks_table(result)]
-    message = _fenced(result.message) if result.message else ""
+    particulars = result.message.removeprefix(result.verdict.meaning).strip()
+    message = _fenced(particulars) if particulars else ""
     parts: list[str | Table] = [result.verdict.meaning, message, *tables, " ".join(timing_remarks(result))]
     return document(f"{result.challenge}: {result.verdict}", parts, result.warnings)
 

@@ -28,7 +28,7 @@ def percent(share: float | None) -> str:
 def duration(seconds: float | None) -> str:
     if seconds is None:
         return UNKNOWN
-    return f"{seconds * 1000:.4g} ms" if seconds < 1 else f"{number(seconds)} s"
+    return f"{seconds * 1000:.4g} ms" if seconds < 1 else f"{seconds:,.{3 if seconds < 10 else 1}f} s"
 
 
 def span(bounds: tuple[float, float] | None) -> str:

@@ -100,7 +100,12 @@ def _test_all(
 ) -> list[list[Difference]]:
     """For each run its tests, with p-values adjusted over those of all runs."""
     tests = [
-        [_test(name, sign, reference, own) for name, sign in signs.items()] if own else [] for own in evidence
+        [
+            _test(name, sign, reference, own)
+            for name, sign in signs.items()
+            if own and math.isfinite(own.metrics[name] - reference.metrics[name])
+        ]
+        for own in evidence
     ]
     adjusted = iter(holm([test.p_value for row in tests for test in row]))
     return [[_with_adjusted(test, next(adjusted)) for test in row] for row in tests]
@@ -133,7 +138,7 @@ def _test(metric: str, sign: int, reference: _Evidence, own: _Evidence) -> Diffe
 
 def _movement(reference: _Evidence, own: _Evidence, top: int) -> Movement:
     before, after = reference.item_scores, own.item_scores
-    changes = np.nan_to_num(after - before)
+    changes = np.nan_to_num(after - before, posinf=0, neginf=0)
     largest = np.argsort(-np.abs(changes), kind="stable")[:top]
     return Movement(
         figure=own.item_figure,

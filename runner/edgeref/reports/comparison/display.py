@@ -39,7 +39,7 @@ def _parts(comparison: Comparison) -> list[str | Table]:
     if any(run.differences for run in comparison.runs):
         parts.append(_tests(comparison))
     for position, run in enumerate(comparison.runs, 2):
-        parts.append(f"Run {position}: {_conclusion(run)}")
+        parts.append(f"Run {position}. {_conclusion(run)}")
         if run.moved and run.moved.most:
             rows = [
                 [excerpt(item.item), number(item.baseline), number(item.value), signed(item.difference)]
@@ -94,9 +94,9 @@ def _finding(test: Difference) -> str:
 def _conclusion(run: ComparedRun) -> str:
     sentences = []
     if real := [f"{test.metric} is {test.direction}" for test in run.differences if test.significant]:
-        sentences.append(f"the difference is real: {' and '.join(real)}.")
+        sentences.append(f"The difference is real: {' and '.join(real)}.")
     elif run.moved:
-        sentences.append("no difference in accuracy can be told from chance.")
+        sentences.append("No difference in accuracy can be told from chance.")
     if run.moved:
         sentences.append(f"{counted(run.moved.better, 'item')} got better and {run.moved.worse:,} worse.")
     if spread := run.timing.spread:

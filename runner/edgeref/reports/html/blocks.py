@@ -35,7 +35,7 @@ class Swatch:
 class Picture:
     caption: str
     uri: str | None
-    """None leaves an empty frame."""
+    """None for an input that is not at hand."""
 
 
 @dataclass(frozen=True, kw_only=True)

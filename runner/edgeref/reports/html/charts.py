@@ -87,18 +87,16 @@ def lines(
     return _svg(draw)
 
 
-def precision_recall(curves: Sequence[Curve], *, overview: bool) -> str:
-    """An overview has many faint curves. Otherwise the plot is small, with the colours of `SERIES`."""
+def precision_recall(curves: Mapping[str, Curve], *, small: bool) -> str:
+    """A small plot has no legend. The curves take the colours of `SERIES`."""
 
     def draw(axes: Axes) -> None:
-        for index, curve in enumerate(curves):
-            points = _thinned(*curve, 200)
-            if overview:
-                axes.plot(*points, color=BLUE, alpha=max(0.25, len(curves) ** -0.3), linewidth=1.1)
-            else:
-                # Earlier curves are wider, so that they show where a later one lies on top.
-                axes.plot(*points, color=SERIES[index], linewidth=0.3 + 1.1 * (len(curves) - index))
-        ticks = np.linspace(0, 1, 6 if overview else 3)
+        handles = {}
+        for index, (name, curve) in enumerate(curves.items()):
+            # Earlier curves are wider, so that they show where a later one lies on top.
+            width = 0.3 + 1.1 * (len(curves) - index)
+            (handles[name],) = axes.plot(*_thinned(*curve, 200), color=SERIES[index], linewidth=width)
+        ticks = np.linspace(0, 1, 3 if small else 6)
         axes.set(
             xlabel="Recall",
             ylabel="Precision",
@@ -108,8 +106,9 @@ def precision_recall(curves: Sequence[Curve], *, overview: bool) -> str:
             ylim=(-0.02, 1.04),
         )
         axes.grid()
+        _legend(axes, {} if small or len(curves) == 1 else handles)
 
-    return _svg(draw, (5, 3.2) if overview else (2.5, 1.95))
+    return _svg(draw, (2.5, 1.95) if small else (5, 3))
 
 
 def bars(

@@ -26,7 +26,7 @@ def _log(path: Path) -> Log | None:
         return None
     # Of a progress bar's many states, a terminal shows the last.
     lines = [line.rstrip("\r").rpartition("\r")[2] for line in text.rstrip().split("\n")]
-    remark = f"The last {_LOG_BYTES >> 10} KB. The run's folder has the whole log." if skipped else ""
+    remark = f"The last {_LOG_BYTES >> 10} KB. The run's folder has more." if skipped else ""
     return Log(path.name, remark, text=printable("\n".join(lines))) if text.strip() else None
 
 

@@ -23,7 +23,9 @@ _SPANS = {
 def speed_blocks(result: Result) -> list[Block]:
     blocks: list[Block] = []
     if totals := clock_totals(result):
-        shares = [seconds / (max(totals.values()) or 1) for seconds in totals.values()]
+        shares = (
+            [seconds / (max(totals.values()) or 1) for seconds in totals.values()] if len(totals) > 1 else []
+        )
         remark = " ".join(_SPANS[name] for name in totals)
         if result.items and any(execution.items != result.items for execution in result.executions):
             remark += f" Totals are scaled to all {result.items:,} items."

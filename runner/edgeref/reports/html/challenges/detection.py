@@ -3,10 +3,12 @@
 import math
 from typing import Protocol, cast
 
+import numpy as np
+
 from edgeref.challenges.statistics import Statistics
 from edgeref.messages import excerpt
 from edgeref.reports.html import charts
-from edgeref.reports.html.accuracy import breakdown_card, metrics_card, spread_cards, worst_item_cards
+from edgeref.reports.html.accuracy import breakdown_card, metrics_cards, spread_cards, worst_item_cards
 from edgeref.reports.html.blocks import Block, Chart, ChartGrid, Picture, Swatch
 from edgeref.reports.html.subject import Subject
 from edgeref.reports.numerals import number
@@ -29,10 +31,22 @@ def _truth_count(row: dict[str, float | None]) -> float:
 
 
 def _overview(subject: Subject) -> list[Block]:
-    condition, curves = list(_curves(subject).items())[-1]
-    uri = charts.precision_recall(list(curves.values()), overview=True)
-    remark = f"{condition}. One curve for each class that has truth."
-    return [metrics_card(subject.result), Chart("Precision and recall", remark, uri=uri)]
+    # A curve's precision is 0 past the recall that it reaches, so the area under the mean is the mean AP.
+    recalls = (np.arange(200) + 0.5) / 200
+    means = {
+        condition: (
+            recalls,
+            np.mean([np.interp(recalls, *curve, right=0) for curve in curves.values()], axis=0),
+        )
+        for condition, curves in _curves(subject).items()
+        if curves
+    }
+    remark = "The mean over the classes that have truth."
+    return (
+        [Chart("Precision and recall", remark, uri=charts.precision_recall(means, small=False))]
+        if means
+        else []
+    )
 
 
 def _class_table(subject: Subject) -> list[Block]:
@@ -61,7 +75,9 @@ def _class_curves(subject: Subject) -> list[Block]:
     plots = [
         Picture(
             f"{excerpt(name, 60)}: AP {number(row['ap'])}",
-            charts.precision_recall([by_class[name] for by_class in curves.values()], overview=False),
+            charts.precision_recall(
+                {condition: each[name] for condition, each in curves.items()}, small=True
+            ),
         )
         for name, row in present[:_CLASSES_PLOTTED]
     ]
@@ -73,7 +89,7 @@ def _class_curves(subject: Subject) -> list[Block]:
 
 
 SECTIONS = {
-    "Accuracy": [_overview],
+    "Accuracy": [metrics_cards, _overview],
     "Classes": [_class_table, _class_curves],
     "Weakest items": [spread_cards, worst_item_cards],
 }
