@@ -1,4 +1,4 @@
-"""Child processes that plan and score, so that neither holds up readers and a crash of one is a fault, not an outage.
+"""Child processes that plan and score, so that readers are not held up and a crash is a fault, not an outage.
 
 A clerk takes a step and an attempt's id over a socket, and answers with the step's value or its error. It
 exits when its standard input closes, so none outlives the server.

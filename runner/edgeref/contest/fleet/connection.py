@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,7 @@ from edgeref.messages import excerpt
 
 if TYPE_CHECKING:
     from temporalio.client import Client
+    from temporalio.runtime import Runtime
     from temporalio.service import TLSConfig
 
 _DEFAULT_PORT = 7233
@@ -39,6 +41,8 @@ class Temporal:
         require_extra("fleet", "temporalio")
         self._target()
         self._tls_config()
+        if self.api_key and not (self.api_key.isascii() and self.api_key.strip().isprintable()):
+            raise UsageError("Temporal's API key holds odd characters. Copy it again.")
 
     async def connect(self, identity: str) -> "Client":
         from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
@@ -49,9 +53,10 @@ class Temporal:
             client = await Client.connect(
                 self._target(),
                 namespace=self.namespace,
-                api_key=self.api_key or None,
+                api_key=(self.api_key or "").strip() or None,
                 tls=self._tls_config() or False,
                 identity=identity,
+                runtime=_quiet_runtime(),
             )
             await client.workflow_service.describe_namespace(
                 DescribeNamespaceRequest(namespace=self.namespace)
@@ -86,6 +91,14 @@ class Temporal:
             client_private_key=_read_pem(self.key, "PRIVATE KEY"),
             domain=self.server_name,
         )
+
+
+@cache
+def _quiet_runtime() -> "Runtime":
+    """By default the SDK warns of every retry of every call throughout an outage."""
+    from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
+
+    return Runtime(telemetry=TelemetryConfig(logging=LoggingConfig(filter="error")))
 
 
 def _read_pem(path: Path | None, kind: str) -> bytes | None:

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from edgeref.contract.job import Job
 from edgeref.contract.models import Record, Text
@@ -20,7 +20,12 @@ Report = Annotated[Text, Field(max_length=6 * MAX_REPORT_CHARACTERS)]
 """Spelling out a control character lengthens it, hence the margin."""
 
 
-class CheckIn(Record):
+class _Request(Record):
+    # FastAPI warns of a body whose model is built late.
+    model_config = ConfigDict(defer_build=False)
+
+
+class CheckIn(_Request):
     """A worker's account of itself, sent before it takes jobs and regularly afterwards."""
 
     device: Name
@@ -43,7 +48,7 @@ class Welcome(Record):
     image: ContestImage = Field(description="The contest's base image for the device.")
 
 
-class Claim(Record):
+class Claim(_Request):
     """A worker's request to take an assignment that Temporal gave it."""
 
     image: Digest
@@ -58,7 +63,7 @@ class Order(Record):
     inputs: Digest
 
 
-class Release(Record):
+class Release(_Request):
     """Gives a claimed assignment up."""
 
     fault: Report | None = Field(

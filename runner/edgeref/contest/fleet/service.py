@@ -4,13 +4,14 @@ import asyncio
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 from temporalio import activity
-from temporalio.api.workflowservice.v1 import GetSystemInfoRequest
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import GetSystemInfoRequest, ListTaskQueuePartitionsRequest
 from temporalio.client import Client
-from temporalio.exceptions import ApplicationError
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
@@ -39,8 +40,13 @@ class Fleet:
         self._temporal, self.docket = temporal, Docket(contest)
         self._changed, self._stopping = threading.Event(), threading.Event()
         self.router = router
-        self.problem: str | None = None
+        self._outage: str | None = None
+        self._hindrance: str | None = None
+
+    @property
+    def problem(self) -> str | None:
         """Why no jobs can go out, for the status page."""
+        return self._outage or self._hindrance
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -68,6 +74,7 @@ class Fleet:
                 await asyncio.to_thread(self._stopping.wait, _TICK_S)
 
     async def _serve_connected(self, client: Client) -> None:
+        await self._warn_of_partitions(client)
         worker = Worker(
             client,
             task_queue=self.docket.server_queue,
@@ -81,39 +88,63 @@ class Fleet:
             graceful_shutdown_timeout=timedelta(seconds=_STOP_WAIT_S),
             build_id=__version__,
         )
-        polling, reconciler = asyncio.create_task(worker.run()), Reconciler(self.docket, client)
+        polling, watching = asyncio.create_task(worker.run()), asyncio.create_task(self._watch(client))
+        reconciler = Reconciler(self.docket, client)
         while not (self._stopping.is_set() or polling.done()):
             self._changed.clear()
-            await self._tick(client, reconciler)
+            await self._reconcile(reconciler)
             await asyncio.to_thread(self._changed.wait, _TICK_S)
+        watching.cancel()
         await worker.shutdown()
         await polling
 
-    async def _tick(self, client: Client, reconciler: Reconciler) -> None:
-        # An outage that is long enough to break a heartbeat must be seen.
-        patience = timedelta(seconds=self.docket.contest.config.fleet.heartbeat_timeout_s / 2)
+    async def _warn_of_partitions(self, client: Client) -> None:
+        queue = TaskQueue(name=self.docket.server_queue)
+        request = ListTaskQueuePartitionsRequest(namespace=client.namespace, task_queue=queue)
+        with suppress(RPCError):  # a hosted Temporal need not say
+            answer = await client.workflow_service.list_task_queue_partitions(request)
+            if len(answer.activity_task_queue_partitions) > 1:
+                log.warning(
+                    "Temporal splits its task queues, so submissions will run only roughly in order. Set its "
+                    "matching.numTaskqueueReadPartitions and matching.numTaskqueueWritePartitions to 1."
+                )
+
+    async def _watch(self, client: Client) -> None:
+        """Notice every outage that is long enough to break a board's heartbeat."""
+        while True:
+            patience = timedelta(seconds=self.docket.contest.config.fleet.heartbeat_timeout_s / 2)
+            try:
+                await client.workflow_service.get_system_info(GetSystemInfoRequest(), timeout=patience)
+            except RPCError as error:
+                self._note_outage(f"Temporal at {self._temporal.address} fails: {excerpt(error, 200)}.")
+            else:
+                if self._outage:
+                    log.warning("Temporal answers again.")
+                    self._outage, self.docket.outage_at = None, now()
+            await asyncio.sleep(_TICK_S)
+
+    async def _reconcile(self, reconciler: Reconciler) -> None:
         try:
-            await client.workflow_service.get_system_info(GetSystemInfoRequest(), timeout=patience)
-            await reconciler.reconcile()
-        except RPCError as error:
-            self._note_outage(f"Temporal at {self._temporal.address} fails: {excerpt(error, 200)}.")
+            if self._outage is None:
+                await reconciler.reconcile()
+            self._hindrance = None
         except Exception as error:
-            self._note_outage(f"The queue cannot be read: {excerpt(error, 200)}.")
-        else:
-            if self.problem:
-                log.warning("The fleet is working again.")
-                self.problem, self.docket.outage_at = None, now()
+            is_news = not self.problem
+            self._hindrance = f"The queue cannot be handed to Temporal: {excerpt(error, 200)}."
+            if is_news:
+                log.error("%s", self._hindrance)
 
     def _note_outage(self, problem: str) -> None:
-        if self.problem is None:
+        if self._outage is None:
             log.error("%s Submissions wait in the queue.", problem)
-        self.problem, self.docket.outage_at = problem, now()
+        self._outage, self.docket.outage_at = problem, now()
 
     @activity.defn(name=ADVANCE)
     async def advance(self, step: Step) -> Offer | None:
-        try:
-            return await while_beating(lambda: steps.advance(self.docket, step), threading.Event())
-        except Exception as error:
-            log.error("Judging %d cannot go on yet: %s", step.judging, excerpt(error, 400))
+        with suppress(asyncio.CancelledError):
+            try:
+                return await while_beating(lambda: steps.advance(self.docket, step), threading.Event())
+            except Exception as error:
+                log.error("Judging %d cannot go on yet: %s", step.judging, excerpt(error, 400))
         # Raised out here, so that Temporal records neither the error's text nor its cause.
-        raise ApplicationError("The server's log has the cause.")
+        raise ApplicationError("The server's log has the cause.", category=ApplicationErrorCategory.BENIGN)

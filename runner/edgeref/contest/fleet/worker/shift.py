@@ -67,6 +67,9 @@ class Shift:
                 return False
             async with self._board:
                 ending = await while_beating(assignment.make, assignment.cancel)
+        except asyncio.CancelledError:
+            # Temporal has given the assignment up, and would only log a traceback for this.
+            return False
         finally:
             self._assignments.remove(assignment)
         self.delivered += ending is Ending.DELIVERED

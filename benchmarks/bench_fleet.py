@@ -1,0 +1,59 @@
+"""Eight workers against one on the same queue of sleeping submissions, and how soon a dead worker is replaced.
+
+All of it shares this machine's two cores: Temporal, the server, the workers and their containers.
+"""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.ratios import Figure
+from edgeref.contest import queue
+from edgeref.contest.rulings import set_paused
+from tests.fleet.rig import Rig, TemporalServer, new_contest, until
+
+WORKERS = 8
+SUBMISSIONS = 8
+SLEEP_S = 20
+
+
+def figures(scratch: Path) -> Iterator[Figure]:
+    temporal = TemporalServer(scratch).start()
+    try:
+        with Rig(scratch, new_contest(scratch), temporal) as rig:
+            rig.add_board().ready()
+            _clearing_s(rig, count=1, sleep_s=0)
+            one_s = _clearing_s(rig, SUBMISSIONS, SLEEP_S)
+            for board in [rig.add_board() for _ in range(WORKERS - 1)]:
+                board.ready()
+            many_s = _clearing_s(rig, SUBMISSIONS, SLEEP_S)
+            takeover_s = _takeover_s(rig)
+    finally:
+        temporal.kill()
+    detail = f"{SUBMISSIONS} submissions that sleep {SLEEP_S} s: {many_s:.1f} s against {one_s:.1f} s"
+    yield Figure(f"speed of {WORKERS} workers over one", one_s / many_s, detail, at_least=7)
+    yield Figure(
+        "seconds from a worker's death to its job running elsewhere", takeover_s, "defaults", at_most=60
+    )
+
+
+def _clearing_s(rig: Rig, count: int, sleep_s: float) -> float:
+    """From the end of a pause to the last result."""
+    set_paused(rig.contest, judging=True, uploads=False)
+    submissions = [rig.submit(sleep_s) for _ in range(count)]
+    set_paused(rig.contest, judging=False, uploads=False)
+    start = time.perf_counter()
+    until(lambda: not queue.open_judgings(rig.contest, ["board"]), "the queue to clear", 3600)
+    seconds = time.perf_counter() - start
+    if {rig.verdict(submission) for submission in submissions} != {"accepted"}:
+        raise RuntimeError(f"A submission was not accepted: {rig.logs()}")
+    return seconds
+
+
+def _takeover_s(rig: Rig) -> float:
+    rig.submit("held")
+    doomed = rig.holder(rig.boards)
+    doomed.kill()
+    start = time.perf_counter()
+    rig.holder([board for board in rig.boards if board is not doomed])
+    return time.perf_counter() - start

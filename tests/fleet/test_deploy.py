@@ -1,0 +1,64 @@
+"""The deployment files, as far as they can be checked without pulling an image."""
+
+import configparser
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+import typer.main
+
+from edgeref.cli.main import build_app
+from tests.support import ROOT
+
+DEPLOY = ROOT / "deploy"
+PASSWORDS = {"EDGEREF_DATABASE_PASSWORD": "first", "TEMPORAL_DATABASE_PASSWORD": "second"}
+
+
+def command(name):
+    return typer.main.get_command(build_app(only=name)).commands[name]
+
+
+@pytest.fixture(scope="module")
+def compose(need):
+    program = need(shutil.which("docker-compose", path=ROOT / ".tools" / "bin"), "Docker Compose")
+    arguments = [program, "--env-file", ".env.example", "config", "--format", "json"]
+    return lambda values: subprocess.run(
+        arguments, cwd=DEPLOY, env=os.environ | values, capture_output=True, text=True
+    )
+
+
+def test_the_compose_file_is_valid_and_private_by_default(compose):
+    services = json.loads(compose(PASSWORDS).stdout)["services"]
+    ports = {
+        (port["host_ip"], port["target"]) for each in services.values() for port in each.get("ports", ())
+    }
+    assert ports == {("127.0.0.1", 8000), ("127.0.0.1", 7233)}
+    for name in ("postgres", "temporal"):
+        assert all(
+            os.path.isfile(each["source"]) for each in services[name]["volumes"] if each["type"] == "bind"
+        )
+
+    name, *arguments = services["edgeref"]["command"]
+    assert "temporal:7233" in command(name).make_context(name, arguments).params.values()
+
+
+def test_compose_has_no_default_password(compose):
+    ended = compose({})
+    assert ended.returncode != 0 and "DATABASE_PASSWORD in .env" in ended.stderr
+
+
+def test_the_unit_is_valid_and_waits_for_a_hand_back(need, tmp_path):
+    text = (DEPLOY / "edgeref-worker.service").read_text()
+    unit = configparser.ConfigParser()
+    unit.read_string(text)
+    grace_s = next(option.default for option in command("worker").params if option.name == "grace")
+    assert unit.getint("Service", "TimeoutStopSec") > 2 * grace_s
+
+    (copy := tmp_path / "edgeref-worker.service").write_text(
+        text.replace("/opt/edgeref/bin/edgeref", "/bin/true")
+    )
+    analyser = need(shutil.which("systemd-analyze"), "systemd")
+    ended = subprocess.run([analyser, "verify", copy], capture_output=True, text=True)
+    assert (ended.returncode, copy.name in ended.stderr) == (0, False), ended.stderr

@@ -1,0 +1,289 @@
+"""The server's rules, with the test in the places of Temporal and of the boards."""
+
+import hashlib
+import json
+import shutil
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from fastapi.testclient import TestClient
+
+from edgeref._version import __version__
+from edgeref.contest import accounts, uploads
+from edgeref.contest.fleet import bundles, steps
+from edgeref.contest.fleet.connection import Temporal
+from edgeref.contest.fleet.service import Fleet
+from edgeref.contest.fleet.workflow import Step
+from edgeref.contest.rulings import set_paused
+from edgeref.contest.server.app import create_app
+from edgeref.contest.status import submission_report
+from edgeref.contest.tables import DeviceImage, now
+from tests.fleet.rig import new_contest, package, until
+
+IMAGE, OTHER_IMAGE = "sha256:" + "1" * 64, "sha256:" + "2" * 64
+CHECK_IN = {"device": "cpu", "version": __version__}
+
+
+class Desk:
+    def __init__(self, folder):
+        self.folder, self.contest = folder, new_contest(folder)
+        with self.contest.store.write() as session:
+            session.add(DeviceImage(device="cpu", image_id=IMAGE, sha256="0" * 64, size_bytes=1))
+        app = create_app(self.contest)
+        app.state.fleet = Fleet(self.contest, Temporal("127.0.0.1:1"))
+        app.include_router(app.state.fleet.router)
+        self.docket, self.client = app.state.fleet.docket, TestClient(app)
+        roles = {"a": "worker", "b": "worker", "team": "team", "organiser": "organiser"}
+        self.tokens = {name: accounts.add_account(self.contest, role, name) for name, role in roles.items()}
+        for worker in "ab":
+            assert self.call(worker, "POST", "fleet/check-in", json=CHECK_IN).status_code == 200
+
+    def call(self, who, method, path, headers=(), **options):
+        headers = dict(headers) | ({"Authorization": f"Bearer {self.tokens[who]}"} if who else {})
+        return self.client.request(method, f"/api/v1/{path}", headers=headers, **options)
+
+
+class Case:
+    """One judging, with its first job on offer."""
+
+    def __init__(self, desk):
+        self.desk = desk
+        (desk.folder / "entry.zip").write_bytes(package())
+        self.submission = uploads.add_own(
+            desk.contest, desk.contest.track(None), desk.folder / "entry.zip", "reference"
+        )
+        self.judging, self.offer = max(desk.docket.wanted()), None
+        self.advance()
+
+    def advance(self, silent=False):
+        self.offer = steps.advance(
+            self.desk.docket, Step(self.judging, self.offer and self.offer.assignment, silent)
+        )
+        return self.offer
+
+    def call(self, who, method, action, offer=None, **options):
+        return self.desk.call(
+            who, method, f"fleet/assignments/{(offer or self.offer).assignment}/{action}", **options
+        )
+
+    def claim(self, who="a", image=IMAGE, offer=None):
+        return self.call(who, "POST", "claim", offer, json={"image": image})
+
+    def deliver(self, content, who="a", offer=None, digest=None):
+        headers = {"Edgeref-Digest": digest or f"sha256:{hashlib.sha256(content).hexdigest()}"}
+        return self.call(who, "PUT", "execution", offer, content=content, headers=headers)
+
+    @property
+    def attempts(self):
+        return submission_report(self.desk.contest, self.submission.id).attempts
+
+    @property
+    def outcomes(self):
+        return [attempt.outcome for attempt in self.attempts]
+
+
+@pytest.fixture(scope="module")
+def desk(tmp_path_factory):
+    desk = Desk(tmp_path_factory.mktemp("desk"))
+    with desk.contest:
+        yield desk
+        desk.docket.clerks.close()
+
+
+@pytest.fixture
+def case(desk):
+    return Case(desk)
+
+
+@pytest.fixture
+def delivery(desk, tmp_path):
+    """A bundle of perfect outputs, with any changes to its record."""
+    shutil.copytree(desk.folder / "data" / "truth", tmp_path / "outputs")
+    (tmp_path / "stdout.log").write_text("0.5\n")
+
+    def make(environment=(), **changes):
+        place = {"device": "cpu", "executor": "docker", "image": IMAGE, "isolated": True} | dict(environment)
+        record = {"name": "main", "stage": "main", "items": 2, "measured_s": 0.6, "wall_s": 1.0}
+        (tmp_path / "execution.json").write_text(json.dumps(record | {"environment": place} | changes))
+        return b"".join(bundles.pack(tmp_path))
+
+    return make
+
+
+def test_every_route_needs_its_own_kind_of_token(desk):
+    paths = desk.client.get("/openapi.json").json()["paths"]
+    routes = [
+        (method, path.removeprefix("/api/v1/"))
+        for path in paths
+        if "/fleet/" in path
+        for method in paths[path]
+    ]
+    assert len(routes) == 8
+    for method, path in routes:
+        outsiders = ["team", "a" if path.endswith("status") else "organiser"]
+        assert [desk.call(who, method, path).status_code for who in [None, *outsiders]] == [401, 403, 403], (
+            path
+        )
+    for method, path in [("POST", "submissions"), ("GET", "submissions"), ("GET", "team"), ("GET", "status")]:
+        assert desk.call("a", method, path).status_code == 403
+
+
+def test_every_step_can_be_repeated_and_there_is_one_result(case, delivery):
+    assert steps.advance(case.desk.docket, Step(case.judging)) == case.offer
+    assert case.claim().json() == case.claim().json()
+    content, offer = delivery({"worker": "b"}), case.offer
+    assert [case.deliver(content).status_code for _ in range(2)] == [204, 204]
+    assert [steps.advance(case.desk.docket, Step(case.judging, offer.assignment)) for _ in range(2)] == [
+        None,
+        None,
+    ]
+
+    [attempt] = case.attempts
+    assert (attempt.outcome, attempt.hidden_run.metrics["dice"]) == ("committed", 1)
+    assert attempt.hidden_run.environment.worker == "a"
+    assert case.deliver(content).status_code == 409
+
+
+def test_a_stale_worker_can_neither_fetch_nor_deliver_nor_release(case, delivery):
+    stale, order = case.offer, case.claim().json()
+    case.advance(silent=True)
+    assert case.claim("b").status_code == 200
+    for offer in (stale, case.offer):
+        answers = [
+            case.claim("a", offer=offer),
+            case.call("a", "GET", f"bundles/{order['inputs']}", offer),
+            case.deliver(delivery(), "a", offer),
+            case.call("a", "POST", "release", offer, json={}),
+        ]
+        assert [answer.status_code for answer in answers] == [409] * 4
+    assert case.outcomes == ["fault", "running"]
+
+
+def test_a_worker_gets_only_its_jobs_two_bundles(case):
+    order = case.claim().json()
+    for name in ("submission", "inputs"):
+        assert bundles.digest([case.call("a", "GET", f"bundles/{order[name]}").content]) == order[name]
+    truth = bundles.digest(bundles.pack(case.desk.folder / "data" / "truth"))
+    assert case.call("a", "GET", f"bundles/{truth}").status_code == 403
+    assert str(case.desk.folder) not in json.dumps(order)
+
+
+def test_hand_backs_outages_and_unclaimed_offers_cost_no_try(case):
+    case.advance(silent=True)
+    for _ in range(3):
+        case.claim()
+        case.call("a", "POST", "release", json={})
+        case.advance()
+    case.claim()
+    case.desk.docket.outage_at = now()
+    assert case.advance(silent=True).priority == 1
+    assert case.outcomes == ["handed_back"] * 4
+
+
+def test_a_delivery_counts_although_temporal_took_its_worker_for_dead(case, delivery):
+    case.claim()
+    case.deliver(delivery())
+    assert (case.advance(silent=True), case.outcomes) == (None, ["committed"])
+
+
+def test_three_reported_faults_end_the_judging(case):
+    for _ in range(3):
+        case.claim()
+        case.call("a", "POST", "release", json={"fault": "Docker failed \x1b[2J"})
+        case.advance()
+    assert (case.offer, case.attempts[-1].totals.verdict) == (None, "referee_error")
+    assert case.attempts[-1].message == "On the worker 'a': Docker failed \\x1b[2J"
+
+
+def test_a_worker_with_another_image_is_refused_and_nothing_begins(case):
+    answer = case.claim(image=OTHER_IMAGE)
+    assert (answer.status_code, case.attempts) == (412, [])
+    assert OTHER_IMAGE in answer.json()["detail"]
+
+
+@pytest.mark.parametrize(
+    ("change", "remedy"), [({"device": "rpi4"}, "one of: cpu"), ({"version": "0"}, "Install")]
+)
+def test_a_worker_of_another_device_or_version_is_refused_and_shown(desk, change, remedy):
+    answer = desk.call("b", "POST", "fleet/check-in", json=CHECK_IN | change)
+    shown = desk.call("organiser", "GET", "fleet/status").json()["workers"][1]
+    desk.call("b", "POST", "fleet/check-in", json=CHECK_IN)
+    assert (answer.status_code, shown["problem"]) == (412, answer.json()["detail"])
+    assert remedy in shown["problem"]
+
+
+def test_the_status_counts_the_queue(case):
+    before = case.desk.call("organiser", "GET", "fleet/status").json()["queues"][0]
+    case.claim()
+    after = case.desk.call("organiser", "GET", "fleet/status").json()
+    assert [after["queues"][0][key] - before[key] for key in ("queued", "running", "workers")] == [-1, 1, 0]
+    assert after["workers"][0]["state"] == "busy"
+
+
+def test_an_entry_on_offer_does_not_start_in_a_pause(desk):
+    entry = desk.call("team", "POST", "submissions", files={"file": ("entry.zip", package())}).json()
+    step = Step(max(desk.docket.wanted()))
+    offer = steps.advance(desk.docket, step)
+    set_paused(desk.contest, judging=True, uploads=False)
+    claimed = desk.call("a", "POST", f"fleet/assignments/{offer.assignment}/claim", json={"image": IMAGE})
+    set_paused(desk.contest, judging=False, uploads=False)
+    assert (claimed.status_code, submission_report(desk.contest, entry["id"]).attempts) == (409, [])
+
+
+BAD_DELIVERIES = {
+    "is not allowed": lambda make: b'["../../result.json", "file", 0]\n',
+    "does not hold result.json": lambda make: make() + b'["result.json", "file", 0]\n',
+    "execution.json": lambda make: b'["outputs", "folder", 0]\n',
+    "which is the limit": lambda make: b'["stdout.log", "file", 99999999999]\n',
+    "Its job is": lambda make: make(name="../other"),
+    "count of items": lambda make: make(items=2000),
+    "Its image is": lambda make: make({"image": OTHER_IMAGE}),
+    "names no image": lambda make: make({"image": None}),
+    "as a failure": lambda make: make(failure="accepted"),
+    "Its measured_s is": lambda make: make(measured_s=-1),
+    "finite": lambda make: make(measured_s=float("nan")),
+}
+
+
+@pytest.mark.parametrize("cause", BAD_DELIVERIES)
+def test_a_bad_delivery_is_a_fault_of_the_board_and_never_a_result(case, delivery, cause):
+    case.claim()
+    assert case.deliver(BAD_DELIVERIES[cause](delivery)).status_code == 409
+    assert case.advance() is not None
+    assert case.outcomes == ["fault"]
+    assert cause in case.attempts[0].message
+
+
+def test_a_garbled_or_oversized_request_changes_nothing(case, delivery):
+    case.claim()
+    assert case.deliver(delivery(), digest=IMAGE).status_code == 400
+    assert case.call("a", "POST", "release", json={"fault": "x" * 100_000}).status_code in (400, 413)
+    assert case.outcomes == ["running"]
+    assert not any(case.desk.contest.incoming.iterdir())
+
+
+def test_bad_truth_is_found_before_anything_runs(case):
+    label_map = next((case.desk.folder / "data" / "truth").iterdir())
+    sound = label_map.read_bytes()
+    label_map.write_bytes(b"not a picture")
+    answer = case.claim()
+    label_map.write_bytes(sound)
+    assert (answer.status_code, case.outcomes) == (409, ["fault"])
+    assert label_map.name in case.attempts[0].message
+    assert label_map.name not in answer.text
+
+
+def test_the_death_of_a_scoring_process_is_a_fault_that_the_server_outlives(case, delivery):
+    case.claim()
+    case.deliver(delivery())
+    idle = case.desk.docket.clerks._idle
+    clerk = idle[-1]
+    clerk.process.send_signal(signal.SIGSTOP)
+    with ThreadPoolExecutor() as pool:
+        scoring = pool.submit(case.advance)
+        until(lambda: clerk not in idle, "scoring to start")
+        clerk.process.kill()
+    assert scoring.result() is not None
+    assert "ended with status -9" in case.attempts[0].message
+    assert case.claim().status_code == 200
