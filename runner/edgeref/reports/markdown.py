@@ -35,7 +35,7 @@ def _table(table: Table) -> str:
 def _inline(text: str) -> str:
     """Anything but plain words goes in a code span, where links, mentions and tags have no effect."""
     line = " ".join(printable(text).split())
-    if not re.search(r"[^\w .,:;%()+@\N{EN DASH}-]|@\D|\b_|_\b|www\.|:\w+:", line):
+    if not re.search(r"[^\w .,:;%()+@-]|@\D|\b_|_\b|www\.|:\w+:", line):
         return line
     ticks = _backticks(line, 1)
     return f"{ticks} {line} {ticks}".replace("\\|", "\\ |").replace("|", "\\|")

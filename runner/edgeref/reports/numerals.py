@@ -2,7 +2,7 @@
 
 import math
 
-UNKNOWN = "\N{EN DASH}"
+UNKNOWN = "-"
 
 
 def number(value: float | None) -> str:
