@@ -1,6 +1,7 @@
 """Reduces predictions, video by video, to a ranked list of hits and misses."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgeref.challenges.statistics import Statistics
+from edgeref.challenges.tubes.forking import map_videos
 from edgeref.challenges.tubes.overlap import match
 from edgeref.challenges.tubes.predictions import PredictionFile
 from edgeref.challenges.tubes.settings import THRESHOLDS, TubeSettings
-from edgeref.challenges.tubes.tracks import Floats
+from edgeref.challenges.tubes.tracks import Floats, Integers
 from edgeref.challenges.tubes.truth import TubeTruth
 from edgeref.errors import FormatError
 from edgeref.messages import summarise
@@ -21,35 +23,15 @@ from edgeref.progress import Progress
 _SAME_TUBE_IOU, _SAME_SCORE = 0.9, 0.01
 
 
-@dataclass
-class _ScaleWatch:
-    """Counts boxes that seem to be measured on something other than the canvas."""
+@dataclass(frozen=True)
+class _Video:
+    """What is kept of one video's detections."""
 
-    canvas: tuple[int, int]
-    boxes: int = 0
-    tiny: int = 0
-    outside: int = 0
-
-    def see(self, boxes: Floats) -> None:
-        right, bottom = boxes[2:]
-        self.boxes += len(right)
-        self.tiny += int(np.count_nonzero((right <= 1.5) & (bottom <= 1.5)))
-        self.outside += int(
-            np.count_nonzero((right > 1.1 * self.canvas[0]) | (bottom > 1.1 * self.canvas[1]))
-        )
-
-    def warnings(self, name: str) -> list[str]:
-        if self.tiny > 0.5 * self.boxes:
-            finding = f"{self.tiny / self.boxes:.0%} of the boxes in {name} look normalised, from 0 to 1"
-        elif self.outside > 0.1 * self.boxes:
-            finding = (
-                f"{self.outside / self.boxes:.0%} of the boxes in {name} reach well past the canvas, and "
-                "look like the video's native pixels"
-            )
-        else:
-            return []
-        width, height = self.canvas
-        return [f"{finding}. Such boxes match nothing: scale them to pixels on the {width}x{height} canvas."]
+    labels: Integers
+    scores: Floats
+    hit: NDArray[np.bool_]
+    box_counts: tuple[int, int, int]
+    """All boxes, those that look normalised, and those well past the canvas."""
 
 
 def measure(truth: TubeTruth, outputs: Path, settings: TubeSettings, progress: Progress) -> Statistics:
@@ -57,38 +39,62 @@ def measure(truth: TubeTruth, outputs: Path, settings: TubeSettings, progress: P
 
     Detections are sorted by class, falling score, video name and position.
     """
-    problems: list[str] = []
-    columns: list[tuple[NDArray[Any], ...]] = []
-    scale = _ScaleWatch(settings.canvas)
+    true_tubes = dict(zip(truth.items, truth.tubes, strict=True))
+
+    def reduce(video: str) -> _Video | str:
+        try:
+            found = predictions.detections(video)
+        except FormatError as error:
+            return str(error)
+        hit = match(found, true_tubes[video], THRESHOLDS, settings.gaps) >= 0
+        return _Video(found.tubes.labels, found.scores, hit, _box_counts(found.tubes.boxes, settings.canvas))
+
+    outcomes = []
     with progress.task("Scoring", len(truth.items)) as show_done:
         predictions = PredictionFile(outputs, truth)
-        for index, (video, tubes) in enumerate(zip(truth.items, truth.tubes, strict=True)):
-            try:
-                found = predictions.detections(video)
-            except FormatError as error:
-                problems.append(str(error))
-            if not problems:
-                scale.see(found.tubes.boxes)
-                hit = match(found, tubes, THRESHOLDS, settings.gaps) >= 0
-                videos = np.full(len(found.tubes), index, np.int32)
-                columns.append((found.tubes.labels.astype(np.int32), videos, found.scores, hit))
-            show_done(index + 1)
-    if problems:
+        with closing(map_videos(reduce, truth.items, predictions.size_bytes)) as reduced:
+            for outcome in reduced:
+                outcomes.append(outcome)
+                show_done(len(outcomes))
+    if problems := [outcome for outcome in outcomes if isinstance(outcome, str)]:
         raise FormatError(summarise(problems))
-    warnings = [*truth.warnings, *predictions.warnings(), *scale.warnings(predictions.name)]
-    return Statistics(truth.items, _ranked(truth, columns), {"classes": list(truth.classes)}, warnings)
+    videos = [outcome for outcome in outcomes if isinstance(outcome, _Video)]
+    warnings = [*truth.warnings, *predictions.warnings()]
+    warnings += _scale_warnings(videos, predictions.name, settings.canvas)
+    return Statistics(truth.items, _ranked(truth, videos), {"classes": list(truth.classes)}, warnings)
 
 
-def _ranked(truth: TubeTruth, columns: list[tuple[NDArray[Any], ...]]) -> dict[str, NDArray[Any]]:
-    label, video, score, hit = (np.concatenate(parts, axis=-1) for parts in zip(*columns, strict=True))
+def _box_counts(boxes: Floats, canvas: tuple[int, int]) -> tuple[int, int, int]:
+    right, bottom = boxes[2:]
+    tiny = (right <= 1.5) & (bottom <= 1.5)
+    outside = (right > 1.1 * canvas[0]) | (bottom > 1.1 * canvas[1])
+    return len(right), int(tiny.sum()), int(outside.sum())
+
+
+def _scale_warnings(videos: list[_Video], name: str, canvas: tuple[int, int]) -> list[str]:
+    boxes, tiny, outside = np.sum([video.box_counts for video in videos], axis=0)
+    if tiny > 0.5 * boxes:
+        finding = f"{tiny / boxes:.0%} of the boxes in {name} look normalised, from 0 to 1"
+    elif outside > 0.1 * boxes:
+        finding = f"{outside / boxes:.0%} of the boxes in {name} reach past the canvas, like native pixels"
+    else:
+        return []
+    width, height = canvas
+    return [f"{finding}. Such boxes match nothing: scale them to pixels on the {width}x{height} canvas."]
+
+
+def _ranked(truth: TubeTruth, videos: list[_Video]) -> dict[str, NDArray[Any]]:
+    label = np.concatenate([video.labels for video in videos], dtype=np.int32)
+    score = np.concatenate([video.scores for video in videos])
+    owner = np.arange(len(videos), dtype=np.int32).repeat([len(video.scores) for video in videos])
     order = np.lexsort((-score, label))
     counts = [np.bincount(tubes.labels, minlength=len(truth.classes)) for tubes in truth.tubes]
     return {
         "truth_counts": np.array(counts, np.int32),
         "label": label[order],
-        "video": video[order],
+        "video": owner[order],
         "score": score[order],
-        "hit": hit.take(order, axis=1),
+        "hit": np.concatenate([video.hit for video in videos], axis=1).take(order, axis=1),
     }
 
 

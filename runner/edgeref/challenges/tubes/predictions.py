@@ -39,6 +39,7 @@ class PredictionFile:
         self.name = excerpt(path.name)
         self._truth = truth
         self._videos: dict[str, msgspec.Raw] = getattr(document, truth.kind)
+        self.size_bytes = sum(map(len, self._videos.values()))
         if strangers := sorted(self._videos.keys() - truth.items - truth.other_videos):
             raise FormatError(
                 f"{self.name} has {counted(len(strangers), 'unknown video')}: {first_few(strangers)}. Name "

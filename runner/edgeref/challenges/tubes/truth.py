@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from edgeref.challenges.tubes.boxes import box_columns, packed_boxes
+from edgeref.challenges.tubes.forking import map_videos
 from edgeref.challenges.tubes.settings import TubeSettings
 from edgeref.challenges.tubes.tracks import MAX_FRAME, Tubes
 from edgeref.errors import FormatError
@@ -55,10 +56,12 @@ def read_truth(path: Path, kind: str, settings: TubeSettings) -> TubeTruth:
     classes_by_id: dict[float, int | None] = dict(enumerate(map(indices.get, document.all_labels)))
     splits = {str(video): frozenset(record.split_ids) for video, record in document.db.items()}
     items = _videos_of_split(splits, settings.split, name)
-    tubes = [
-        _video_tubes(document.db[video], kind, classes_by_id, settings, f"{name}, video '{excerpt(video)}'")
-        for video in items
-    ]
+
+    def read(video: str) -> Tubes:
+        place = f"{name}, video '{excerpt(video)}'"
+        return _video_tubes(document.db[video], kind, classes_by_id, settings, place)
+
+    tubes = list(map_videos(read, items, sum(len(document.db[video].frames) for video in items)))
     warnings = []
     if unlisted := [label for label in document.labels if label not in document.all_labels]:
         warnings.append(
