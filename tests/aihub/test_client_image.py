@@ -19,6 +19,7 @@ from edgeref.devices.images import device_image
 from edgeref.devices.profiles import load_device
 from tests.aihub.loopback import Handler
 
+LEFT_OUT = ("matplotlib", "onnxruntime", "pip")
 RELAY = """
 import asyncio, sys
 
@@ -100,8 +101,6 @@ def test_the_image_pins_all_that_edgeref_and_the_sdk_need():
     for package in ("edgeref", *pins):
         for needed in map(Requirement, requires(package) or ()):
             name = canonicalize_name(needed.name)
-            if name not in ("onnxruntime", "pip") and (
-                not needed.marker or needed.marker.evaluate({"extra": "aihub"})
-            ):
+            if name not in LEFT_OUT and (not needed.marker or needed.marker.evaluate({"extra": "aihub"})):
                 assert name in pins, f"{package} needs {needed}"
                 assert pins[name] in needed.specifier

@@ -1,5 +1,6 @@
 """Whole runs through the referee."""
 
+import re
 import signal
 import subprocess
 import time
@@ -64,6 +65,16 @@ def test_other_challenges_score_as_on_the_host_on_any_device(hub, tmp_path, name
     )
     assert {job.device.name for job in hub.jobs_of("inference")} == {"Samsung Galaxy S24"}
     assert len(hub.uploaded_datasets()) == 1
+
+
+def test_the_manuals_profile_file_keeps_the_bar(hub, tmp_path, depth_data, depth_model):
+    manual = (support.ROOT / "docs" / "aihub.md").read_text()
+    (tmp_path / "phone.toml").write_text(re.search(r"    extends = .*?\n\n(?=\S)", manual, re.DOTALL)[0])
+    hub.latencies_ms = [31.0]
+    assert (
+        edgeref.run(depth_model, DEPTH, depth_data, device=tmp_path / "phone.toml").verdict == "disqualified"
+    )
+    assert hub.jobs_of("profile")[0].options == "--compute_unit npu"
 
 
 def test_a_program_is_refused_by_name(hub, tmp_path, depth_data):

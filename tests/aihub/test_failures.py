@@ -5,10 +5,15 @@ import time
 import traceback
 
 import pytest
+import requests
 from qai_hub import public_api_pb2 as pb
+from requests.exceptions import RetryError
 
 from edgeref.errors import Cancelled, InvalidSubmission, RefereeError
 from edgeref.executors.aihub import diagnose, job_owner
+from edgeref.executors.aihub.account import load_account
+from edgeref.executors.aihub.calls import Caller
+from edgeref.executors.hooks import Hooks
 from tests.aihub import models
 from tests.aihub.workbench import ORGANISER, token_of
 
@@ -107,6 +112,24 @@ def test_an_outage_is_retried_a_bounded_number_of_times(hub, desk, monkeypatch):
     assert hub.requests == ["GET devices"] * 4
 
 
+@pytest.mark.parametrize(
+    ("error", "words"),
+    [
+        (RetryError("too many 429 error responses"), "rate limit was reached"),
+        (RetryError("too many 503 error responses"), "kept reporting errors"),
+        (requests.ConnectionError("url: /storage/d1?signature=k3y"), "no connection held"),
+        (ValueError("Failed to create model"), "ValueError: Failed to create model"),
+    ],
+)
+def test_what_the_sdk_raises_when_it_gives_up_is_explained(hub, error, words):
+    def request():
+        raise error
+
+    with pytest.raises(RefereeError, match=words) as raised:
+        Caller(load_account(), Hooks(), outage_limit_s=1)("answer", request, size_bytes=10**8)
+    assert "k3y" not in "".join(traceback.format_exception_only(raised.value))
+
+
 @pytest.mark.parametrize("status", [429, 503, None])
 def test_the_sdks_own_retries_cannot_outlast_the_deadline(hub, desk, status):
     hub.refuse("GET devices", status) if status else hub.stall("GET devices")
@@ -128,6 +151,12 @@ def test_a_refusal_of_the_account_is_ours(hub, desk, request_, status, words):
     hub.refuse(request_, status, "Over quota")
     with pytest.raises(RefereeError, match=words):
         desk.infer()
+
+
+def test_a_model_that_is_too_large_to_upload_is_the_contestants(hub, desk):
+    hub.refuse("POST models", 413, "Over 2 GB")
+    execution = desk.profile()
+    assert (execution.failure, "Over 2 GB" in execution.message) == ("invalid_submission", True)
 
 
 def test_a_rejected_model_is_the_contestants_unless_our_options_could_be_the_cause(hub, desk):

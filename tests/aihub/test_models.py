@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import qai_hub
+from PIL import Image
 
 from edgeref.errors import UsageError
 from tests.aihub import models
@@ -85,8 +86,6 @@ def test_a_shared_job_is_run_with_its_compile_options(hub, desk, options):
 
 def test_channel_last_is_undone_where_shapes_cannot_tell(hub, desk):
     """Three classes and a 3x3 input read equally well either way round."""
-    from PIL import Image
-
     model = models.mixer(desk.folder / "square.onnx", np.eye(3), (1, 3, 3, 3))
     desk.tensors = {
         "input": desk.tensors["input"],
@@ -169,6 +168,13 @@ def test_a_delegate_chooses_the_compute_unit(hub, desk, delegate, unit):
     desk.tensors = desk.tensors | {"runtime": {"delegate": delegate}}
     desk.infer()
     assert hub.jobs_of("inference")[0].options == f"--max_profiler_time 60 --compute_unit {unit}"
+
+
+def test_nan_from_the_device_is_an_invalid_output(hub, desk):
+    models.mixer(desk.model, [MIX * np.nan])
+    execution = desk.infer()
+    assert (execution.failure, "NaN for 0000.png" in execution.message) == ("invalid_output", True)
+    assert not list((hub.folder / "state" / "runs").iterdir())
 
 
 def test_the_callers_mistakes_are_not_verdicts(hub, desk):

@@ -100,7 +100,7 @@ def _compiled(session: Session, file: _ModelFile, input_specs: dict[str, Any]) -
         )
 
     with (
-        session.hooks.progress.task("Compiling on AI Hub"),
+        session.hooks.progress.task("Getting the compiled model from AI Hub"),
         session.shared_ledger("compile", file.digest, device.name, device.os, options, input_specs) as ledger,
     ):
         job = session.complete(Order("compile", ledger, "compile", describe), lambda done: done.compile_job)

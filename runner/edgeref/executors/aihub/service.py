@@ -35,8 +35,11 @@ class Service:
 
     def own_address(self) -> str:
         """Empty where the Hub does not tell."""
-        user = self._if_visible("name the account", lambda: api.get_auth_user(self._config))
-        return self.account.quoted(user.email) if user else ""
+        try:
+            user = self.call("name the account", lambda: api.get_auth_user(self._config))
+        except RefereeError:
+            return ""
+        return self.account.quoted(user.email)
 
     def job(self, job_id: str) -> pb.Job | None:
         return self._if_visible(f"show job {job_id}", lambda: api.get_job(self._config, job_id))
