@@ -126,6 +126,7 @@ def test_a_judge_that_dies_is_a_fault_and_a_bad_edit_or_a_stop_is_none(contest, 
         contest.config_path.write_text(settings)
         gate.scorer()
         server.stop()
+        assert server.process.returncode == 0
         assert outcomes(contest, submission_id) == ["fault", "handed_back"]
     assert "status -9" in contest_status(contest).faults[0].message
 

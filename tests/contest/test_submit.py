@@ -6,6 +6,8 @@ import signal
 import socket
 import subprocess
 import sys
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
 
@@ -13,7 +15,7 @@ from edgeref.contest.accounts import add_account
 from edgeref.contest.client import Client
 from edgeref.contest.rulings import set_paused
 from edgeref.errors import UsageError
-from tests.contest.scenery import Served, make_contest, predictions
+from tests.contest.scenery import Served, bearer, configure, make_contest, predictions
 from tests.support import EDGEREF, edgeref
 
 WITHOUT_THE_SERVER_EXTRA = """
@@ -102,10 +104,24 @@ def test_a_wrong_address_or_path_is_named(running, flags, tmp_path):
             Client(f"http://127.0.0.1:{not_listening.getsockname()[1]}", "t").team()
     with pytest.raises(UsageError, match="starts with https://"):
         Client("127.0.0.1", "t")
-    with pytest.raises(UsageError, match="Check the address"):
+    with pytest.raises(UsageError, match="Check --server"):
         Client(running[1].url + "/leaderboard", flags[3]).team()
     with pytest.raises(UsageError, match="no submission at"):
         Client(running[1].url, flags[3]).submit(tmp_path / "absent", None)
+
+
+def test_too_large_a_file_is_refused_in_words_whoever_sends_it(running, flags, tmp_path):
+    contest, server = running
+    configure(contest, limits={"upload_mb": 1})
+    (tmp_path / "big.zip").write_bytes(bytes(30 << 20))
+    with pytest.raises(UsageError, match=r"30\.0 MB; the limit"):
+        Client(server.url, flags[3]).submit(tmp_path / "big.zip", None)
+    # This client sends all before it reads, and asks for the connection to be closed.
+    with closing(HTTPConnection("127.0.0.1", server.port)) as plain:
+        plain.request(
+            "POST", "/api/v1/submissions", bytes(30 << 20), bearer(flags[3]) | {"Connection": "close"}
+        )
+        assert b"limit of 1 MB" in plain.getresponse().read()
 
 
 def test_it_listens_on_loopback_and_a_second_server_is_refused(running):

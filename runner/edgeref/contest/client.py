@@ -10,8 +10,8 @@ from urllib.parse import quote, urlsplit
 import requests
 
 from edgeref.contest.packing import packed
-from edgeref.errors import InvalidSubmission, RefereeError, UsageError
-from edgeref.formats.text import MB
+from edgeref.errors import InvalidSubmission, RefereeError, UsageError, blame
+from edgeref.formats.text import MB, check_size
 from edgeref.messages import excerpt
 from edgeref.progress import SILENT, Progress
 
@@ -40,7 +40,8 @@ class Client:
     def submit(self, source: Path, track: str | None, progress: Progress = SILENT) -> Document:
         """Never repeated by itself: an upload whose answer was lost may have been stored."""
         with packed(source) as path:
-            self.team()
+            with blame(UsageError):
+                check_size(path, self.team()["upload_mb"])
             with progress.task(f"Uploading {excerpt(path.name)}", path.stat().st_size) as advance:
                 form = _Form(path, advance)
                 options = {"params": {"track": track}, "data": form, "headers": {"Content-Type": form.type}}

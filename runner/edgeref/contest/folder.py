@@ -140,6 +140,11 @@ class Contest:
         return store
 
 
+def log_to_stderr() -> None:
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    log.setLevel(logging.INFO)
+
+
 def store_at(folder: Path, database: str | None) -> Store:
     """The environment's URL goes first, so that a password need not stand in contest.toml."""
     url = os.environ.get(DATABASE_VARIABLE) or database

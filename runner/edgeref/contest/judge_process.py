@@ -15,7 +15,7 @@ from sqlalchemy.exc import OperationalError
 from edgeref import referee
 from edgeref.contest import queue
 from edgeref.contest.admission import check_hub_owner
-from edgeref.contest.folder import Contest, log
+from edgeref.contest.folder import Contest, log, log_to_stderr
 from edgeref.contest.images import ready_on_this_machine
 from edgeref.contest.refusals import StaleAttempt
 from edgeref.contest.rescoring import rescore
@@ -33,6 +33,7 @@ def main(folder: Path) -> None:
     answers = os.fdopen(os.dup(1), "wb", buffering=0)
     # Libraries print, and that must not pass for an answer.
     os.dup2(2, 1)
+    log_to_stderr()
     orders: SimpleQueue[str | None] = SimpleQueue()
     dismissed = threading.Event()
     threading.Thread(target=_take_orders, args=[orders, dismissed], daemon=True).start()

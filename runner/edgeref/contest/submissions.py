@@ -71,6 +71,7 @@ class SubmissionView(Record):
 class TeamView(Record):
     name: str
     hub_accounts: list[str]
+    upload_mb: int
     quotas: list[QuotaLeft] = Field(description="One for each track, in the latest phase.")
 
 
@@ -79,7 +80,9 @@ def team_view(contest: Contest, team: Account) -> TeamView:
     phase = latest_phase(config, moment)
     with contest.store.read() as session:
         quotas = [quota_left(session, config, team.id, track.name, phase, moment) for track in config.tracks]
-    return TeamView(name=team.name, hub_accounts=team.hub_accounts, quotas=quotas)
+    return TeamView(
+        name=team.name, hub_accounts=team.hub_accounts, upload_mb=config.limits.upload_mb, quotas=quotas
+    )
 
 
 def submission_view(contest: Contest, team: Account, submission_id: str) -> SubmissionView:

@@ -1,6 +1,6 @@
 """Looking into a contest, and keeping its files."""
 
-import sys
+import io
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
@@ -68,7 +68,10 @@ def export(
     with opened(folder) as contest:
         from edgeref.contest import exports
 
-        exports.export(contest, table, sys.stdout, as_json=as_json, track=track)
+        text = io.StringIO()
+        exports.export(contest, table, text, as_json=as_json, track=track)
+    # As bytes, so that names are in UTF-8 whatever the locale.
+    typer.echo(text.getvalue().encode(), nl=False)
 
 
 def prune(

@@ -10,12 +10,11 @@ from edgeref.contest import accounts, leaderboard, status, submissions, tracks
 from edgeref.contest.folder import Contest
 from edgeref.contest.refusals import Unauthorised
 from edgeref.contest.server.downloads import image_response, public_file_response
-from edgeref.contest.server.rate_limits import address_of
+from edgeref.contest.server.rate_limits import count_wrong_token
 from edgeref.contest.server.receiving import receive_submission
 from edgeref.contest.tables import Account, Role
 from edgeref.contract.models import Record
 
-_WRONG_TOKENS_PER_MINUTE = 60
 _FORM = {
     "type": "object",
     "required": ["file"],
@@ -44,7 +43,7 @@ def holder_of(*roles: Role) -> Any:
                 request.app.state.contest, header.credentials if header else None, *roles
             )
         except Unauthorised:
-            request.app.state.limiter.spend("wrong tokens", address_of(request), _WRONG_TOKENS_PER_MINUTE)
+            count_wrong_token(request)
             raise
 
     return Depends(holder)

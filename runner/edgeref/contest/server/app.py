@@ -1,6 +1,5 @@
 """The web application: the API, the pages, and how errors are answered."""
 
-from importlib.util import find_spec
 from typing import Any
 
 from anyio import CapacityLimiter
@@ -13,6 +12,7 @@ from starlette.exceptions import HTTPException
 
 from edgeref._version import __version__
 from edgeref.contest.folder import Contest, log
+from edgeref.contest.pages import add_pages
 from edgeref.contest.refusals import Refusal, Unavailable
 from edgeref.contest.server import api
 from edgeref.contest.server.guard import Guard, refusal_response
@@ -46,10 +46,7 @@ def create_app(contest: Contest) -> FastAPI:
     def where_tools_look_first() -> dict[str, Any]:
         return app.openapi()
 
-    if find_spec("edgeref.contest.pages"):
-        from edgeref.contest.pages import add_pages
-
-        add_pages(app, contest)
+    add_pages(app)
     return app
 
 

@@ -10,6 +10,7 @@ from starlette.requests import HTTPConnection
 from edgeref.contest.refusals import TooFast
 
 _MAX_CLIENTS = 100_000
+_WRONG_TOKENS_PER_MINUTE = 60
 
 
 class RateLimiter:
@@ -30,6 +31,11 @@ class RateLimiter:
                 f"Too many {what}: the limit is {per_minute:,} a minute. Wait, and try again.",
                 (1 - left) * 60 / per_minute,
             )
+
+
+def count_wrong_token(request: HTTPConnection) -> None:
+    """Raises `TooFast` once an address has tried too many. Right tokens from it still work."""
+    request.app.state.limiter.spend("wrong tokens", address_of(request), _WRONG_TOKENS_PER_MINUTE)
 
 
 def address_of(request: HTTPConnection) -> str:

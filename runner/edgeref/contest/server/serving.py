@@ -1,15 +1,14 @@
 """Runs a contest: the web application and its judges, until it is told to stop."""
 
-import logging
 import shutil
 import socket
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import uvicorn
 
-from edgeref.contest.folder import Contest, log
+from edgeref.contest.folder import Contest, log, log_to_stderr
 from edgeref.contest.local_judge import ALL_VENUES, LocalJudge
 from edgeref.contest.readiness import check_tracks, emulated_tracks
 from edgeref.contest.server.app import create_app
@@ -24,8 +23,7 @@ _STOP_WAIT_S = 5
 def serve(
     folder: Path, host: str, port: int, trusted_proxies: str, temporal: "Temporal | None" = None
 ) -> None:
-    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
-    log.setLevel(logging.INFO)
+    log_to_stderr()
     with Contest(folder) as contest, contest.sole_judge(), ExitStack() as running:
         for warning in check_tracks(contest, decode_truth=False) + (
             [] if temporal else emulated_tracks(contest)
@@ -54,7 +52,9 @@ def serve(
         )
         shown_host = f"[{host}]" if ":" in host else host
         log.info("Serving %s at http://%s:%d/", contest.config.title, shown_host, listener.getsockname()[1])
-        uvicorn.Server(settings).run([listener])
+        # After a clean stop, uvicorn raises the signal again. Being told to stop is how a server ends well.
+        with suppress(KeyboardInterrupt, SystemExit):
+            uvicorn.Server(settings).run([listener])
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -63,8 +63,9 @@ def _listen(host: str, port: int) -> socket.socket:
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
         )
     except OSError as error:
+        reason = str(error.strerror).partition(" (while")[0]
         raise UsageError(
-            f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --port or --host."
+            f"Cannot listen on {host}:{port}: {reason}. Choose another --port or --host."
         ) from None
     # Connections inherit this. Without it, each answer's body waits 40 ms behind its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
