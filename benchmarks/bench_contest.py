@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from datetime import timedelta
+from itertools import count
 from pathlib import Path
 from statistics import median
 
@@ -21,7 +22,11 @@ from tests.contest.scenery import Served, configure, eventually, make_contest, p
 
 SIZES = (676, 117), (6760, 1170)
 READERS = 50
-PATHS = {"API": "/api/v1/leaderboard", "page": "/leaderboard"}
+_PLOTS = [
+    f"/leaderboard/{name}.svg?track=lpcvc2023-segmentation&phase=main"
+    for name in ("front", "score", "accuracy", "time")
+]
+PATHS = {"API": ["/api/v1/leaderboard"], "page with its plots": ["/leaderboard", *_PLOTS]}
 
 
 def figures(scratch: Path) -> Iterator[Figure]:
@@ -62,9 +67,10 @@ def _filled(root: Path, submissions: int, teams: int) -> Contest:
     return contest
 
 
-def _get(server: Served, path: str) -> float:
+def _get(server: Served, paths: list[str]) -> float:
     start = time.perf_counter()
-    server.client.get(server.url + path).raise_for_status()
+    for path in paths:
+        server.client.get(server.url + path).raise_for_status()
     return time.perf_counter() - start
 
 
@@ -75,20 +81,21 @@ def _ratio(name: str, small_s: float, large_s: float, at_most: float | None = 2)
 
 def _leaderboards(contests: list[Contest], servers: list[Served]) -> Iterator[Figure]:
     for server in servers:
-        _get(server, "/api/v1/contest")
+        _get(server, ["/api/v1/contest"])
     yield _ratio(
         "leaderboard, first read of a new server", *(_get(each, PATHS["API"]) for each in servers), None
     )
     assert [each.client.get("/leaderboard").json()["teams"] for each in servers] == [
         teams for _, teams in SIZES
     ]
+    top_scores = count(100)
     for name, path in PATHS.items():
         reads = [lambda server=server, path=path: _get(server, path) for server in servers]
-        yield _ratio(f"leaderboard {name}", *side_by_side(*reads, rounds=101))
+        yield _ratio(f"leaderboard {name}", *side_by_side(*reads, rounds=31))
         after_change: list[list[float]] = [[], []]
-        for number in range(21):
+        for number in range(7):
             for contest, server, times in zip(contests, servers, after_change, strict=True):
-                _record_while_paused(contest, f"team {number}", 100 + number + len(name) / 10)
+                _record_while_paused(contest, f"team {number}", next(top_scores))
                 times.append(_get(server, path))
         yield _ratio(f"leaderboard {name}, first read after a new leader", *map(median, after_change))
 
@@ -119,7 +126,7 @@ def _readers(server: Served, token: str, scratch: Path) -> Figure:
         "id"
     ]
     eventually(lambda: server.view(token, entry)["status"] == "running")
-    judged, paths = threading.Event(), [*PATHS.values(), "/api/v1/leaderboard/plots"]
+    judged, paths = threading.Event(), [path for paths in PATHS.values() for path in paths]
 
     def read(number: int) -> list[tuple[bool, float]]:
         answers = []
