@@ -1,5 +1,6 @@
 """The `edgeref` command. Every fatal error is caught here, and nowhere else."""
 
+import io
 import os
 import sys
 from importlib import import_module
@@ -57,6 +58,9 @@ def build_app(only: str | None = None) -> typer.Typer:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that the terminal's encoding lacks is spelt out.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with unwind_on_termination():
             build_app(only=sys.argv[1] if len(sys.argv) > 1 else None)(prog_name="edgeref")

@@ -58,7 +58,8 @@ def _explain(model: type[BaseModel], detail: dict[str, Any], noun: str) -> str:
         return f"'{key}' is missing. Add it."
     if detail["type"] == "value_error":
         return f"'{key}' {detail['ctx']['error']}" if key else str(detail["ctx"]["error"])
-    expectation = detail["msg"].removeprefix("Input ")
+    _, should, rest = detail["msg"].partition("should ")
+    expectation = should + rest if should else f"is not valid: {detail['msg']}"
     if detail["type"] == "model_type":
         expectation = "should be an object of keys and values"
     subject = f"'{key}'" if key else "the document"

@@ -66,7 +66,7 @@ def histogram(values: ArrayLike, x_label: str, y_label: str, marks: Marks) -> st
         axes.grid(axis="y")
         _legend(axes, _mark(axes, marks))
 
-    return _svg(draw)
+    return _embedded(draw)
 
 
 def lines(
@@ -84,7 +84,7 @@ def lines(
         axes.grid()
         _legend(axes, handles if len(handles) > 1 else {})
 
-    return _svg(draw)
+    return _embedded(draw)
 
 
 def precision_recall(curves: Mapping[str, Curve], *, small: bool) -> str:
@@ -108,7 +108,7 @@ def precision_recall(curves: Mapping[str, Curve], *, small: bool) -> str:
         axes.grid()
         _legend(axes, {} if small or len(curves) == 1 else handles)
 
-    return _svg(draw, (2.5, 1.95) if small else (5, 3))
+    return _embedded(draw, (2.5, 1.95) if small else (5, 3))
 
 
 def bars(
@@ -135,7 +135,7 @@ def bars(
         axes.grid(axis="x")
         _legend(axes, _mark(axes, marks or {}))
 
-    return _svg(draw, (5, 0.75 + 0.3 * len(names) + (0.25 if marks else 0)))
+    return _embedded(draw, (5, 0.75 + 0.3 * len(names) + (0.25 if marks else 0)))
 
 
 def confusion_matrix(counts: NDArray[Any], truth_names: Sequence[str], predicted_names: Sequence[str]) -> str:
@@ -160,10 +160,14 @@ def confusion_matrix(counts: NDArray[Any], truth_names: Sequence[str], predicted
         axes.set(xlabel="Predicted", ylabel="Truth", ylim=(len(down), 0))
         axes.spines[:].set_visible(False)
 
-    return _svg(draw, (5, min(4.7, 1.5 + 0.28 * len(truth_names))))
+    return _embedded(draw, (5, min(4.7, 1.5 + 0.28 * len(truth_names))))
 
 
-def _svg(draw: Callable[[Axes], None], size_inches: tuple[float, float] = (5, 2.9)) -> str:
+def _embedded(draw: Callable[[Axes], None], size_inches: tuple[float, float] = (5, 2.9)) -> str:
+    return "data:image/svg+xml;base64," + base64.b64encode(svg(draw, size_inches)).decode()
+
+
+def svg(draw: Callable[[Axes], None], size_inches: tuple[float, float]) -> bytes:
     content = io.BytesIO()
     with _house_style():
         figure = Figure(size_inches, layout="constrained")
@@ -171,7 +175,7 @@ def _svg(draw: Callable[[Axes], None], size_inches: tuple[float, float] = (5, 2.
         figure.savefig(content, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
     drawing = content.getvalue()
     # Without the doctype, which names a file on the web.
-    return "data:image/svg+xml;base64," + base64.b64encode(drawing[drawing.index(b"<svg") :]).decode()
+    return drawing[drawing.index(b"<svg") :]
 
 
 @contextmanager
