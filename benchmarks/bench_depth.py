@@ -22,20 +22,33 @@ CONTEST_IMAGES = 2000
 # At the contest's image size, ten times its data set takes an hour to score.
 SMALL = {"image_size": "80x60"}
 
-Predictor = Callable[[NDArray[np.float32]], NDArray[np.float32]]
+Predictor = Callable[[Path], NDArray[np.float32]]
 
 
 def figures(scratch: Path) -> Iterator[Figure]:
     challenge = load_challenge(CHALLENGE)
     challenge.write_sample(scratch / "data", IMAGES, 0)
     model = onnxruntime.InferenceSession(str(challenge.example() / "model.onnx"))
+    random = np.random.default_rng(0)
 
-    def good(image: NDArray[np.float32]) -> NDArray[np.float32]:
+    def good(path: Path) -> NDArray[np.float32]:
+        image = np.asarray(Image.open(path), np.float32)
         return model.run(None, {"image": image.transpose(2, 0, 1)[None]})[0][0, 0]
 
-    for quality, predict in (("good", good), ("bad", lambda image: good(image)[::-1, ::-1])):
+    def nearly_perfect(path: Path) -> NDArray[np.float32]:
+        """The truth with 1% of noise, on which SciPy is at its quickest."""
+        raw = (
+            Image.open(scratch / "data/truth/raw" / path.name).convert("F").resize((640, 480), Image.NEAREST)
+        )
+        return (np.asarray(raw) / 25_000 * random.normal(1, 0.01, (480, 640))).astype(np.float32)
+
+    for quality, predict, rounds in (
+        ("nearly perfect", nearly_perfect, 3),
+        ("good", good, 1),
+        ("bad", lambda path: good(path)[::-1, ::-1], 1),
+    ):
         _write_outputs(scratch / "data", scratch / quality, predict)
-        yield _against_scipy(scratch / "data", scratch / quality, quality)
+        yield _against_scipy(scratch / "data", scratch / quality, quality, rounds)
     yield _memory(scratch, scratch / "data", scratch / "good")
     yield _growth(scratch)
 
@@ -43,10 +56,10 @@ def figures(scratch: Path) -> Iterator[Figure]:
 def _write_outputs(data: Path, outputs: Path, predict: Predictor) -> None:
     outputs.mkdir()
     for path in (data / "input").iterdir():
-        np.save(outputs / f"{path.stem}.npy", predict(np.asarray(Image.open(path), np.float32)))
+        np.save(outputs / f"{path.stem}.npy", predict(path))
 
 
-def _against_scipy(data: Path, outputs: Path, quality: str) -> Figure:
+def _against_scipy(data: Path, outputs: Path, quality: str, rounds: int) -> Figure:
     found = {}
 
     def scipy_loop() -> None:
@@ -56,7 +69,7 @@ def _against_scipy(data: Path, outputs: Path, quality: str) -> Figure:
     def ours() -> None:
         found["ours"] = edgeref.score(CHALLENGE, data, outputs).metrics
 
-    scipy_s, ours_s = side_by_side(scipy_loop, ours, rounds=3)
+    scipy_s, ours_s = side_by_side(scipy_loop, ours, rounds=rounds)
     if not all(math.isclose(found["ours"][metric], value) for metric, value in found["scipy"].items()):
         raise RuntimeError(f"The two scorers disagree: {found}")
     detail = (
@@ -78,7 +91,7 @@ def _memory(scratch: Path, data: Path, outputs: Path) -> Figure:
 def _growth(scratch: Path) -> Figure:
     data, outputs = scratch / "small-data", scratch / "small-outputs"
     load_challenge(CHALLENGE, SMALL).write_sample(data, 20, 0)
-    _write_outputs(data, outputs, lambda image: image[..., 2] / 255)
+    _write_outputs(data, outputs, lambda path: np.asarray(Image.open(path), np.float32)[..., 2] / 255)
     counts = (CONTEST_IMAGES, 10 * CONTEST_IMAGES)
     sets = [_repeated(data, outputs, scratch / f"growth-{count}", count) for count in counts]
     rivals = [lambda paths=paths: edgeref.score(CHALLENGE, *paths, settings=SMALL) for paths in sets]

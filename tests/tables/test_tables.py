@@ -75,6 +75,9 @@ def test_refusals_name_the_cause(read, content, message):
     [
         'image,top1,top2,top10\na,x,"y, z",w\nb,x,,\n',
         'Unnamed: 0,Top 10,top 2,image,top 1\n0,w,"y, z",a,x\n1,,,b,x\n',
+        'note,image,top1,score1,top2,score2,top3\nhm,a,x,.5,"y, z",.2,w\n,b,x,.9\n',
+        'image,2nd,1st,3rd\na,"y, z",x,w\nb,,x\n',
+        'image,label,label2,label3\na,x,"y, z",w\nb,x\n',
         'image,names\na,x,"y, z",w\nb,x\n',
         "image;first\na;x;y, z;w\nb;x\n",
         'image\na,x,"y, z",w\nb,x\n',

@@ -33,7 +33,7 @@ _SYNONYMS = {
     "group": ("skintone", "condition"),
 }
 _SAVED_INDEX = re.compile(r"|unnamed\d+|index|level0")
-_NUMBERED = re.compile(r"(\D*)(\d{1,6})(\D*)")
+_NUMBERED = re.compile(r"(\D*)(\d{1,6})(?:st|nd|rd|th)?(\D*)")
 _NUMBER = re.compile(r"[+-]?\d{1,18}(\.\d{0,24}|,\d{1,2})?([eE][+-]?\d{1,2})?", re.ASCII)
 
 
@@ -51,7 +51,7 @@ class _Layout:
     """Empty where the file has none."""
     wanted: list[int]
     others: list[int]
-    """The other columns that have a name, in the order of their numbers if all have one."""
+    """The columns that hold ranked values, best first."""
 
 
 def read_table(path: Path, columns: Sequence[str], *, ranked: bool = False) -> Iterator[Row]:
@@ -195,8 +195,16 @@ def _layout_under(header: Row, delimiter: str, found: dict[str, list[int]], name
             )
     wanted = [positions[0] for positions in found.values()]
     keys = {index: _key(title) for index, title in enumerate(header.cells) if index not in wanted}
-    others = [index for index, key in keys.items() if not _SAVED_INDEX.fullmatch(key)]
-    numbers = {index: int(match[2]) for index in others if (match := _NUMBERED.fullmatch(keys[index]))}
-    if len(numbers) == len(others):
-        others.sort(key=numbers.__getitem__)
-    return _Layout(delimiter, header.line, header.cells, wanted, others)
+    others = {index: key for index, key in keys.items() if not _SAVED_INDEX.fullmatch(key)}
+    return _Layout(delimiter, header.line, header.cells, wanted, _in_rank_order(others))
+
+
+def _in_rank_order(keys: dict[int, str]) -> list[int]:
+    """The longest series such as top1, top2, by number, which leaves out notes and scores. Else all columns."""
+    series: dict[str, list[tuple[int, int]]] = {}
+    for index, key in keys.items():
+        if match := _NUMBERED.fullmatch(key):
+            series.setdefault(f"{match[1]}#{match[3]}", []).append((int(match[2]), index))
+    longest = sorted(max(series.values(), key=len, default=[]))
+    # In "label, label2, label3" the best has no number.
+    return [index for _, index in longest] if longest and longest[0][0] <= 1 else list(keys)
