@@ -32,7 +32,7 @@ CHALLENGE = "lpcvc2023-segmentation"
 PROGRAM = Path(__file__).with_name("fixtures") / "blank_maps.py"
 
 
-def until(condition, what, deadline_s=180):
+def until(condition, what, deadline_s=120):
     deadline = time.monotonic() + deadline_s
     while not (value := condition()):
         assert time.monotonic() < deadline, f"Gave up waiting for {what}."
@@ -175,6 +175,7 @@ class Rig:
 
     def __enter__(self):
         self.server.start()
+        self.await_server()
         return self
 
     def __exit__(self, *_error):
@@ -189,12 +190,15 @@ class Rig:
     def logs(self):
         return "".join(f"--- {each.log.name}\n{each.log.read_text()}" for each in [*self.boards, self.server])
 
+    def await_server(self):
+        until(lambda: self.server.has_logged("Serving"), "the server")
+
     def add_board(self, *options, **environment):
         self.boards.append(Board(self, f"board-{next(self._numbers)}", options, environment))
         return self.boards[-1].start()
 
     def call(self, method, path, **options):
-        until(lambda: is_listening(self.port), "the server")
+        self.await_server()
         headers = {"Authorization": f"Bearer {self.team}"}
         answer = requests.request(method, f"{self.url}/api/v1{path}", headers=headers, timeout=120, **options)
         assert answer.ok, answer.text

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from edgeref.devices.images.recipe import Recipe
+from edgeref.devices.recipe import Recipe
 
 from edgeref.contest.images import set_image
 from edgeref.devices.engine import connect
