@@ -205,6 +205,7 @@ def _in_rank_order(keys: dict[int, str]) -> list[int]:
     for index, key in keys.items():
         if match := _NUMBERED.fullmatch(key):
             series.setdefault(f"{match[1]}#{match[3]}", []).append((int(match[2]), index))
-    longest = sorted(max(series.values(), key=len, default=[]))
+    longest: list[tuple[int, int]] = max(series.values(), key=len, default=[])
+    longest.sort()
     # In "label, label2, label3" the best has no number.
     return [index for _, index in longest] if longest and longest[0][0] <= 1 else list(keys)
