@@ -72,6 +72,13 @@ def test_the_manuals_example_loads(tmp_path):
     assert not [key for key in keys if not re.search(rf"[`\[]{key}[`\]]", page)]
 
 
+def test_an_edit_of_a_tracks_challenge_file_is_taken_up(contest, ada):
+    configure(contest, track={"challenge": "own.toml"})
+    for bar in (0.5, 0.25):
+        (contest.folder / "own.toml").write_text(f'extends = "road-activity"\nmin_map = {bar}')
+        assert ada.http.get("/contest").json()["tracks"][0]["settings"]["min_map"] == bar
+
+
 def test_a_bad_edit_leaves_the_running_contest_as_it_was(contest, ada):
     good = contest.config_path.read_text()
     contest.config_path.write_text(good.replace("per_day = 30", "per_day = many"))

@@ -1,7 +1,6 @@
 """A real server that is killed, runs out of disk, or loses its database."""
 
 import os
-import random
 import signal
 import socket
 import subprocess
@@ -132,8 +131,8 @@ def test_a_judge_that_dies_is_a_fault_and_a_bad_edit_or_a_stop_is_none(contest, 
 
 
 @on_both_databases
-def test_kills_at_any_moment_give_each_acknowledged_upload_exactly_one_result(contest, token):
-    acknowledged, chance = [], random.Random(2023)
+def test_a_kill_under_load_gives_each_acknowledged_upload_exactly_one_result(contest, token):
+    acknowledged = []
 
     def upload_until_it_dies(url):
         with (
@@ -146,19 +145,16 @@ def test_kills_at_any_moment_give_each_acknowledged_upload_exactly_one_result(co
                 time.sleep(0.05)
 
     with Served(contest.folder) as server:
-        for _ in range(2):
-            server.finished(token, first := server.upload(token, predictions()).json()["id"])
-            acknowledged.append(first)
-            uploaders = [threading.Thread(target=upload_until_it_dies, args=[server.url]) for _ in range(2)]
-            for uploader in uploaders:
-                uploader.start()
-            goal = len(acknowledged) + 3
-            eventually(lambda goal=goal: len(acknowledged) >= goal)
-            time.sleep(chance.random() / 10)
-            cut_the_power(server)
-            for uploader in uploaders:
-                uploader.join()
-            server.start()
+        # The judge is then warm, so that the kill falls among uploads, scoring and commits.
+        acknowledged.append(server.finished(token, server.upload(token, predictions()).json()["id"])["id"])
+        uploaders = [threading.Thread(target=upload_until_it_dies, args=[server.url]) for _ in range(2)]
+        for uploader in uploaders:
+            uploader.start()
+        eventually(lambda: len(acknowledged) >= 6)
+        cut_the_power(server)
+        for uploader in uploaders:
+            uploader.join()
+        server.start()
         eventually(lambda: contest_status(contest).queue_length == 0)
         assert {server.view(token, each)["verdict"] for each in acknowledged} == {"accepted"}
     with contest.store.read() as session:

@@ -1,5 +1,6 @@
 """A contest's folder: its configuration, its store and where its files lie."""
 
+import copy
 import fcntl
 import logging
 import os
@@ -45,8 +46,9 @@ class Contest:
             raise UsageError(
                 f"{excerpt(folder, 300)} holds no {CONFIG_NAME}. Check the path, or run: edgeref contest init"
             )
+        self._challenges: dict[object, AnyChallenge] = {}
         self._reloading = threading.Lock()
-        self._stamp = self._config_stamp()
+        self._stamp = _stamp(self.config_path)
         self._config = load_config(self.config_path)
         self.store = self._open_store()
         self.standings = Standings(self.store)
@@ -61,7 +63,7 @@ class Contest:
     def config(self) -> ContestConfig:
         """contest.toml as it is now. After a bad edit, the last good version stays in use."""
         with self._reloading:
-            if (stamp := self._config_stamp()) != self._stamp:
+            if (stamp := _stamp(self.config_path)) != self._stamp:
                 self._stamp = stamp
                 try:
                     self._config, self.config_problem = load_config(self.config_path), None
@@ -80,11 +82,13 @@ class Contest:
         return tracks[name or next(iter(tracks))]
 
     def challenge(self, track: Track, *, bars: bool = True) -> AnyChallenge:
+        """Finding one searches every installed package, which is too slow for each request."""
         reference = self._named(track.challenge)
-        challenge = load_challenge(reference, track.settings)
-        if bars:
-            return challenge
-        return load_challenge(reference, track.settings | dict.fromkeys(bar_settings(challenge)))
+        key = reference, repr(track.settings), bars, isinstance(reference, Path) and _stamp(reference)
+        if key not in self._challenges:
+            unset = {} if bars else dict.fromkeys(bar_settings(self.challenge(track)))
+            self._challenges[key] = load_challenge(reference, track.settings | unset)
+        return copy.copy(self._challenges[key])
 
     def device(self, track: Track) -> DeviceProfile:
         return load_device(self._named(track.device))
@@ -115,13 +119,6 @@ class Contest:
 
     def _named(self, name_or_file: str) -> str | Path:
         return self.path(name_or_file) if name_or_file.lower().endswith(".toml") else name_or_file
-
-    def _config_stamp(self) -> tuple[int, ...] | None:
-        try:
-            status = self.config_path.stat()
-        except OSError:
-            return None
-        return status.st_ino, status.st_mtime_ns, status.st_size
 
     def _open_store(self) -> Store:
         store = store_at(self.folder, self._config.database)
@@ -161,3 +158,12 @@ def bar_settings(challenge: AnyChallenge) -> list[str]:
     """The names of the speed bar and, where the challenge has one, the accuracy bar."""
     names = ("max_seconds_per_image", f"min_{challenge.accuracy_metric}")
     return [name for name in names if name in type(challenge.settings).model_fields]
+
+
+def _stamp(path: Path) -> tuple[int, ...] | None:
+    """It changes when the file does."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns, status.st_size

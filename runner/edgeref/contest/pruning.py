@@ -32,9 +32,15 @@ def prune(contest: Contest, *, uploads: bool, dry_run: bool) -> int:
             doomed.append(folder)
         elif folder.parent.name not in kept:
             doomed += _outputs(folder)
-    doomed += _unused_images(contest) + (_spare_uploads(contest, kept, dry_run) if uploads else [])
-    size_bytes = _size_bytes(doomed)
-    for path in doomed if not dry_run else ():
+    # These go before the store is written to, which a full disk would not allow.
+    size_bytes = _remove(doomed, dry_run)
+    size_bytes += _remove(_unused_images(contest), dry_run)
+    return size_bytes + _remove(_spare_uploads(contest, kept, dry_run) if uploads else [], dry_run)
+
+
+def _remove(paths: list[Path], dry_run: bool) -> int:
+    size_bytes = _size_bytes(paths)
+    for path in paths if not dry_run else ():
         (remove_tree if path.is_dir() else Path.unlink)(path)
     return size_bytes
 

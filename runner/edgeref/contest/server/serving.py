@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import uvicorn
 
 from edgeref.contest.folder import Contest, log, log_to_stderr
+from edgeref.contest.leaderboard import view_of
 from edgeref.contest.local_judge import ALL_VENUES, LocalJudge
 from edgeref.contest.readiness import check_tracks, emulated_tracks
 from edgeref.contest.server.app import create_app
@@ -32,6 +33,8 @@ def serve(
         listener = running.enter_context(_listen(host, port))
         # Whatever was arriving when the last server died was never acknowledged.
         shutil.rmtree(contest.incoming, ignore_errors=True)
+        # The first reader need not wait for every result to be loaded.
+        contest.standings.ranking(view_of(contest, contest.config.tracks[0].name, None))
         app, venues = create_app(contest), ALL_VENUES
         if temporal:
             from edgeref.contest.fleet.service import Fleet
