@@ -13,10 +13,11 @@ from ai_edge_litert.interpreter import Interpreter
 
 from benchmarks.ratios import Figure
 from edgeref.challenges.registry import load_challenge
+from edgeref.harness.model import Model
 from edgeref.harness.runtimes import open_model
 from edgeref.harness.timed_run import run_folder
 
-_ROUNDS = 11
+_ROUNDS = 21
 _TARGET = {"at_least": 0.97, "at_most": 1.03}
 
 
@@ -30,17 +31,17 @@ def real_file(name: str) -> Path:
 def figures(scratch: Path) -> Iterator[Figure]:
     threads = len(os.sched_getaffinity(0))
     for challenge, count, name, runtime, bare in (
-        ("lpcvc2023-segmentation", 40, "aidgetrock-2023.onnx", "onnxruntime", _bare_onnx),
-        ("ilsvrc2012", 300, "mobilenet_v1_0.25_128_quant.tflite", "tflite", _bare_tflite),
+        ("lpcvc2023-segmentation", 24, "aidgetrock-2023.onnx", "onnxruntime", _bare_onnx),
+        ("ilsvrc2012", 200, "mobilenet_v1_0.25_128_quant.tflite", "tflite", _bare_tflite),
     ):
         data, path = scratch / runtime, str(real_file(name))
         loaded = load_challenge(challenge)
         loaded.write_sample(data, count, 0)
-        pairs = []
-        for _ in range(_ROUNDS):
-            # A new session each round for both, since their speed varies with where their memory lies.
-            report = run_folder(open_model(path, runtime), loaded.tensors(), str(data / "input"), str(data))
-            pairs.append((report["total_s"], _loop_s(bare(path, threads), count)))
+        # New sessions each round, since their speed varies with where their memory lies.
+        pairs = [
+            _round(open_model(path, runtime), bare(path, threads), loaded.tensors(), data, count)
+            for _ in range(_ROUNDS)
+        ]
         harness_ms, bare_ms = (1000 * median(side) / count for side in zip(*pairs, strict=True))
         detail = f"{harness_ms:.3f} ms against {bare_ms:.3f} ms an image, {name}, {threads} threads"
         yield Figure(
@@ -48,8 +49,34 @@ def figures(scratch: Path) -> Iterator[Figure]:
         )
 
 
+def _round(
+    model: Model, bare: Callable[[], Any], tensors: Any, data: Path, count: int
+) -> tuple[float, float]:
+    """The harness's seconds and the bare loop's.
+
+    A shared machine's speed drifts from one second to the next. So the bare loop starts as soon as the harness
+    has run its last image, before the outputs are converted.
+    """
+    put, take = model.put, model.take
+    batches, bare_s = {}, []
+
+    def noting_put(batch: Any) -> None:
+        batches[id(batch)] = batch
+        put(batch)
+
+    def take_then_loop() -> Any:
+        if len(batches) == 1 + count:  # The warm-up has one batch.
+            bare_s.append(_loop_s(bare, count))
+        return take()
+
+    model.put, model.take = noting_put, take_then_loop
+    report = run_folder(model, tensors, str(data / "input"), str(data))
+    del model.put, model.take
+    return report["total_s"], bare_s[0]
+
+
 def _loop_s(infer: Callable[[], Any], count: int) -> float:
-    for _ in range(count):
+    for _ in range(count // 2):
         infer()
     start = time.perf_counter()
     for _ in range(count):
