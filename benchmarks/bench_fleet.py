@@ -1,6 +1,7 @@
 """Eight workers against one on the same queue of sleeping submissions, and how soon a dead worker is replaced.
 
-All of it shares this machine's two cores: Temporal, the server, the workers and their containers.
+All of it shares this machine's two cores: Temporal, the server, the workers and their containers. Each
+fleet first clears a short queue to warm up.
 """
 
 import time
@@ -14,7 +15,8 @@ from tests.fleet.rig import Rig, TemporalServer, new_contest, until
 
 WORKERS = 8
 SUBMISSIONS = 8
-SLEEP_S = 20
+SLEEP_S = 30
+"""About half of what the 2023 speed bar allowed. Shorter sleeps measure eight containers sharing two cores."""
 
 
 def figures(scratch: Path) -> Iterator[Figure]:
@@ -26,6 +28,7 @@ def figures(scratch: Path) -> Iterator[Figure]:
             one_s = _clearing_s(rig, SUBMISSIONS, SLEEP_S)
             for board in [rig.add_board() for _ in range(WORKERS - 1)]:
                 board.ready()
+            _clearing_s(rig, count=WORKERS, sleep_s=1)
             many_s = _clearing_s(rig, SUBMISSIONS, SLEEP_S)
             takeover_s = _takeover_s(rig)
     finally:

@@ -187,6 +187,14 @@ def test_a_delivery_counts_although_temporal_took_its_worker_for_dead(case, deli
     assert (case.advance(silent=True), case.outcomes) == (None, ["committed"])
 
 
+def test_a_flaw_that_only_the_board_finds_is_the_contestants(case, delivery, tmp_path):
+    case.claim()
+    shutil.rmtree(tmp_path / "outputs")
+    case.deliver(delivery({"image": None}, failure="invalid_submission", message="Its image cannot start."))
+    assert (case.advance(), case.attempts[0].hidden_run.message) == (None, "Its image cannot start.")
+    assert case.attempts[0].totals.verdict == "invalid_submission"
+
+
 def test_three_reported_faults_end_the_judging(case):
     for _ in range(3):
         case.claim()

@@ -5,6 +5,7 @@ exits when its standard input closes, so none outlives the server.
 """
 
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -16,7 +17,7 @@ from typing import Any, TypeVar
 
 from edgeref.contest import queue
 from edgeref.contest.fleet.faults import outages_refused
-from edgeref.contest.folder import Contest
+from edgeref.contest.folder import Contest, log_to_stderr
 from edgeref.contest.refusals import Unavailable
 from edgeref.contest.tables import Attempt
 from edgeref.errors import EdgerefError, RefereeError, as_ruling
@@ -87,6 +88,9 @@ class Clerks:
 
 
 def _serve(folder: Path, line: Connection) -> None:
+    # A service manager signals every process at once, and a stop must not look like a fault.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    log_to_stderr()
     threading.Thread(target=_exit_with_the_server, daemon=True).start()
     contest = None
     while True:

@@ -13,7 +13,7 @@ from edgeref.contest.fleet.docket import Docket
 from edgeref.contest.fleet.workflow import Case, JudgingWorkflow
 
 _CALL_TIMEOUT = timedelta(seconds=10)
-_RECHECK_AFTER_S = 3
+_RECHECK_AFTER_S = 5
 _RECHECKS_AT_ONCE = 10
 
 

@@ -17,7 +17,7 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from edgeref._version import __version__
 from edgeref.contest.fleet import clerks, steps
-from edgeref.contest.fleet.connection import Temporal, TemporalUnreachable
+from edgeref.contest.fleet.connection import Temporal
 from edgeref.contest.fleet.docket import Docket
 from edgeref.contest.fleet.heartbeats import HEARTBEAT_INTERVAL_S, while_beating
 from edgeref.contest.fleet.reconciling import Reconciler
@@ -28,6 +28,8 @@ from edgeref.contest.tables import now
 from edgeref.messages import excerpt
 
 _TICK_S = 1.0
+_QUEUE_POLL_S = 0.5
+"""For changes that another process makes, such as the end of a pause."""
 _STEPS_AT_ONCE = clerks.AT_ONCE + 2
 _STOP_WAIT_S = 5
 
@@ -69,7 +71,7 @@ class Fleet:
         while not self._stopping.is_set():
             try:
                 await self._serve_connected(await self._temporal.connect(identity=self.docket.server_queue))
-            except (TemporalUnreachable, RuntimeError) as error:
+            except Exception as error:
                 self._note_outage(str(error))
                 await asyncio.to_thread(self._stopping.wait, _TICK_S)
 
@@ -93,7 +95,7 @@ class Fleet:
         while not (self._stopping.is_set() or polling.done()):
             self._changed.clear()
             await self._reconcile(reconciler)
-            await asyncio.to_thread(self._changed.wait, _TICK_S)
+            await asyncio.to_thread(self._changed.wait, _QUEUE_POLL_S)
         watching.cancel()
         await worker.shutdown()
         await polling

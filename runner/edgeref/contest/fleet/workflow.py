@@ -67,7 +67,7 @@ async def _advance(step: Step, heartbeat_timeout: timedelta) -> Offer | None:
     offer: Offer | None = await workflow.execute_activity(
         ADVANCE,
         step,
-        result_type=Offer | None,  # type: ignore[call-overload]
+        result_type=Offer | None,  # type: ignore[arg-type]
         start_to_close_timeout=_LONGEST_STEP,
         heartbeat_timeout=heartbeat_timeout,
         retry_policy=_UNTIL_IT_WORKS,

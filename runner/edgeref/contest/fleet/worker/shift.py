@@ -92,7 +92,7 @@ class Shift:
     async def _poll(self, poller: Worker) -> None:
         try:
             await poller.run()
-        except RuntimeError as error:
+        except Exception as error:
             _log.error("Temporal stopped giving jobs: %s", excerpt(error, 300))
             self.faulted = True
             self.end()
