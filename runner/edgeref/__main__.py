@@ -1,3 +1,21 @@
-from edgeref.cli.main import main
+"""The command's process: tuned for a quick start and a quick exit, before anything heavy is imported."""
 
-main()
+import gc
+import os
+
+
+def start() -> None:
+    # Imports make many objects and no garbage, and collecting them at exit frees nothing that matters.
+    gc.set_threshold(100_000)
+    # We score on threads of our own. BLAS's would spin beside the program that is being timed.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from edgeref.cli.main import main
+
+    try:
+        main()
+    finally:
+        gc.freeze()
+
+
+if __name__ == "__main__":
+    start()

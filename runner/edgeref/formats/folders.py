@@ -113,9 +113,13 @@ def digest(*paths: Path) -> str:
 def file_digest(path: Path | str) -> bytes:
     content = hashlib.sha256()
     try:
-        with open(path, "rb", buffering=0) as file:
-            while block := file.read(1 << 16):
+        # A file object would cost more than hashing a small label map does.
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            while block := os.read(descriptor, 1 << 16):
                 content.update(block)
+        finally:
+            os.close(descriptor)
     except OSError as error:
         raise FormatError(f"Cannot read {excerpt(path, 300)}: {error.strerror}. Check its mode.") from None
     return content.digest()
