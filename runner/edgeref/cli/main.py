@@ -4,7 +4,6 @@ import io
 import os
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -47,8 +46,6 @@ def build_app(only: str | None = None) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     for name in [only] if only in _PANEL_OF else _PANEL_OF:
-        if not find_spec(f"edgeref.cli.{name}"):
-            continue
         module = import_module(f"edgeref.cli.{name}")
         if hasattr(module, "app"):
             app.add_typer(module.app, name=name, rich_help_panel=_PANEL_OF[name])

@@ -33,7 +33,9 @@ class Engine:
     def is_local(self) -> bool:
         """Whether containers run on this kernel, so that the host can watch them."""
         on_a_socket = self.api.base_url == "http+docker://localhost"
-        return sys.platform == "linux" and on_a_socket and self.info.get("KernelVersion") == os.uname().release
+        return (
+            sys.platform == "linux" and on_a_socket and self.info.get("KernelVersion") == os.uname().release
+        )
 
     @property
     def is_rootless(self) -> bool:
