@@ -1,7 +1,6 @@
 """Finds a challenge by its entry point, or by a TOML file that extends one."""
 
 from collections.abc import Mapping
-from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any
@@ -62,7 +61,6 @@ def summary(challenge: AnyChallenge) -> dict[str, Any]:
     }
 
 
-@cache
 def _installed() -> dict[str, EntryPoint]:
     return {entry.name: entry for entry in entry_points(group="edgeref.challenges")}
 

@@ -79,7 +79,7 @@ class Store:
         except CommandError:
             raise UsageError(
                 f"The contest was written by a later edgeref: this one reads store formats up to "
-                f"{FORMAT_VERSION}. Run: pip install --upgrade 'edgeref[server]'"
+                f"{FORMAT_VERSION}. Install the newer edgeref that wrote it."
             ) from None
 
     def close(self) -> None:
