@@ -9,6 +9,8 @@ def start() -> None:
     gc.set_threshold(100_000)
     # We score on threads of our own. BLAS's would spin beside the program that is being timed.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Looking for pydantic's plug-ins reads the metadata of every installed package.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     from edgeref.cli.main import main
 
     try:

@@ -19,7 +19,7 @@ from edgeref.executors.hooks import Hooks
 from edgeref.intake import admit
 from edgeref.progress import SILENT, Progress
 from edgeref.stages.admission import check_fit, choose_executor
-from edgeref.stages.dataset import open_dataset
+from edgeref.stages.dataset import BackgroundCheck, open_dataset
 from edgeref.stages.finished_outputs import digest_of_outputs
 from edgeref.stages.judging import judge, judge_finished
 from edgeref.stages.planning import RunOptions, make_plan, plan_without_jobs
@@ -73,8 +73,8 @@ def run(
                     plan, entry.folder / entry.manifest.predictions, kept, progress, dataset
                 )
 
-            data_checked = dataset.check_in_background()
-            hooks = Hooks(progress, data_checked.result, cancel or threading.Event(), run_scope)
+            check = BackgroundCheck(dataset)
+            hooks = Hooks(progress, check.result, cancel or threading.Event(), run_scope, check.begin)
 
             def executed(index: int) -> Path:
                 job = plan.jobs[index]

@@ -126,3 +126,10 @@ def test_no_network(tmp_path, data, docker_services, docker_compose_project_name
             f"[attempt(lambda: socket.create_connection(t, 5)) for t in {targets}]", tmp_path, data
         )
     assert seen == ["Network is unreachable", "Connection refused"]
+
+
+def test_a_program_has_a_loopback_of_its_own_and_can_name_it(tmp_path, data):
+    names = "[socket.gethostbyname(name) for name in ('localhost', socket.gethostname())]"
+    seen = observe(f"[[name for _, name in socket.if_nameindex()], {names}]", tmp_path, data)
+    assert "lo" in seen[0] and "eth0" not in seen[0]
+    assert seen[1] == ["127.0.0.1", "127.0.0.1"]

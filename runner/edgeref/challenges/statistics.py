@@ -34,7 +34,8 @@ class Statistics:
 
         header = {"version": 1, "items": list(self.items), "labels": self.labels, "warnings": self.warnings}
         arrays: dict[str, Any] = {_HEADER: np.frombuffer(json.dumps(header).encode(), np.uint8)}
-        np.savez(path, **(arrays | self.arrays))
+        arrays.update(self.arrays)
+        np.savez(path, **arrays)
 
     @classmethod
     def load(cls, path: Path) -> Statistics:

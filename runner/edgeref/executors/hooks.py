@@ -17,6 +17,8 @@ class Hooks:
     cancel: threading.Event = field(default_factory=threading.Event)
     run_scope: ExitStack | None = None
     """Closed when the whole run has been judged, and shown the error if it was not."""
+    waiting: Callable[[], object] = lambda: None
+    """Called before the wait for a container to start, in which work on another thread delays nothing."""
 
     def raise_if_cancelled(self) -> None:
         if self.cancel.is_set():

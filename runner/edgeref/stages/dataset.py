@@ -48,18 +48,28 @@ class Dataset:
         self.challenge.check_truth(self.truth)
         return self.source
 
-    def check_in_background(self) -> Future[DataSource]:
-        """So that the checks, and NumPy's import with them, overlap the start of a container."""
-        future: Future[DataSource] = Future()
 
-        def work() -> None:
-            try:
-                future.set_result(self.check())
-            except BaseException as error:
-                future.set_exception(error)
+class BackgroundCheck:
+    """`Dataset.check` on a thread, so that it and NumPy's import overlap the start of a container."""
 
-        threading.Thread(target=work, daemon=True).start()
-        return future
+    def __init__(self, dataset: Dataset) -> None:
+        self._dataset = dataset
+        self._outcome: Future[DataSource] = Future()
+        self._thread = threading.Thread(target=self._check, daemon=True)
+
+    def begin(self) -> None:
+        if self._thread.ident is None:
+            self._thread.start()
+
+    def result(self) -> DataSource:
+        self.begin()
+        return self._outcome.result()
+
+    def _check(self) -> None:
+        try:
+            self._outcome.set_result(self._dataset.check())
+        except BaseException as error:
+            self._outcome.set_exception(error)
 
 
 def _only_file_of(path: Path) -> Path:

@@ -65,6 +65,7 @@ def _run(sandbox: Sandbox, folder: Path, hooks: Hooks) -> Execution:
             watch_inputs(sandbox.launch.inputs, possible=engine.is_local) as opening,
             created(engine, configuration, logs) as container,
         ):
+            hooks.waiting()
             if sandbox.is_supervised:
                 container.start()
                 await_supervisor(logs, container.ended, hooks)

@@ -20,6 +20,7 @@ from edgeref.formats.text import MB
 
 OUTPUT = "/output"
 _HOME = "/home/contestant"
+_HOSTNAME = "edgeref"
 _NOBODY = 65534
 
 _PI_REMEDY = (
@@ -67,7 +68,9 @@ class Sandbox:
             command=command[1:],
             healthcheck=Healthcheck(test=["NONE"]),
             stop_signal="SIGKILL",
-            hostname="edgeref",
+            hostname=_HOSTNAME,
+            # The container still gets a namespace with only loopback, and starts much sooner.
+            network_disabled=True,
             user="{}:{}".format(*self._user()),
             working_dir="/submission",
             environment=environment | dict(self.launch.environment),
@@ -82,6 +85,13 @@ class Sandbox:
             return 0, 0
         return (os.getuid(), os.getgid() or _NOBODY) if os.getuid() else (_NOBODY, _NOBODY)
 
+    def _hosts_file(self) -> Path:
+        """With its networking disabled, the engine writes none, and `localhost` would not resolve."""
+        path = self.work / "hosts"
+        path.write_text(f"127.0.0.1 localhost {_HOSTNAME}\n")
+        path.chmod(0o644)
+        return path
+
     def _host_options(self) -> dict[str, Any]:
         limits = self.job.limits
         owned = "rw,exec,nosuid,nodev,uid={},gid={}".format(*self._user())
@@ -91,6 +101,7 @@ class Sandbox:
             tmpfs["/dev/shm"] = tmpfs["/tmp"]
         folders = self.launch.read_only.items()
         mounts = [Mount(f"/{name}", str(folder), type="bind", read_only=True) for name, folder in folders]
+        mounts.append(Mount("/etc/hosts", str(self._hosts_file()), type="bind", read_only=True))
         ulimits = [Ulimit(name="core", soft=0, hard=0)]
         if self.output_in_memory:
             tmpfs[OUTPUT] = "{},mode=755,size={},nr_inodes={}".format(owned, *MemoryArea.capacity(limits))
