@@ -69,7 +69,7 @@ def figures(scratch):
     result = score(small)
     assert abs(result.metrics["dice"] - plain_loop(small)) < 1e-12 and result.intervals
     plain, decoding, ours = side_by_side(
-        lambda: plain_loop(small), lambda: decode_alone(small), lambda: score(small), rounds=9
+        lambda: plain_loop(small), lambda: decode_alone(small), lambda: score(small), rounds=21
     )
     yield Figure("speed-up over a plain loop", plain / ours, f"{plain:.2f} s and {ours:.2f} s", at_least=2.5)
     yield Figure(

@@ -35,10 +35,13 @@ def test_the_published_table_follows(dice, milliseconds, published, rounding):
 @given(st.integers(0, 2**32), st.sampled_from([1, 2, 16]))
 def test_counting_runs_equals_counting_pixels(seed, run_length):
     random = np.random.default_rng(seed)
-    truth, prediction = (random.integers(0, top, 64, np.uint8).repeat(run_length) for top in (17, 14))
-    expected = np.zeros((17, 14), int)
-    np.add.at(expected, (truth, prediction), 1)
-    assert np.array_equal(confusion(truth, prediction, 14), expected[:14])
+    for classes in (2, 14, 15, 16, 255):
+        truth, prediction = random.integers(0, [[classes + 1], [classes]], (2, 64), np.uint8)
+        truth[random.integers(64, size=3)] = 255
+        truth, prediction = truth.repeat(run_length), prediction.repeat(run_length)
+        expected = np.zeros((256, classes), int)
+        np.add.at(expected, (truth, prediction), 1)
+        assert np.array_equal(confusion(truth, prediction, classes), expected[:classes])
 
 
 def test_one_stray_pixel_costs_a_class(data, outputs):

@@ -1,7 +1,8 @@
 """Finds a challenge by its entry point, or by a TOML file that extends one."""
 
 from collections.abc import Mapping
-from importlib.metadata import EntryPoint, entry_points
+from functools import cache
+from importlib.metadata import EntryPoint, distribution, entry_points
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ class _ChallengeFile(Authored):
     extends: str
     name: str | None = Field(None, min_length=1, max_length=100)
     settings: dict[str, Any] = {}
+_GROUP = "edgeref.challenges"
 
 
 def challenge_names() -> list[str]:
@@ -62,11 +64,17 @@ def summary(challenge: AnyChallenge) -> dict[str, Any]:
 
 
 def _installed() -> dict[str, EntryPoint]:
-    return {entry.name: entry for entry in entry_points(group="edgeref.challenges")}
+    return {entry.name: entry for entry in entry_points(group=_GROUP)}
+
+
+@cache
+def _built_in() -> dict[str, EntryPoint]:
+    """Quicker than reading every installed package's metadata, and no plug-in can take one of these names."""
+    return {entry.name: entry for entry in distribution("edgeref").entry_points.select(group=_GROUP)}
 
 
 def _challenge_type(name: str) -> type[AnyChallenge]:
-    installed = _installed()
+    installed = _built_in() if name in _built_in() else _installed()
     if name not in installed:
         raise UsageError(unknown("challenge", name, installed))
     try:

@@ -6,6 +6,7 @@ import stat
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator
 from itertools import count
+from operator import attrgetter
 from pathlib import Path
 
 from edgeref.errors import FormatError
@@ -30,7 +31,7 @@ def entries(folder: Path | str) -> list[os.DirEntry[str]]:
     """What a folder holds, sorted, without junk."""
     try:
         with os.scandir(folder) as listing:
-            return sorted((entry for entry in listing if not is_junk(entry.name)), key=lambda e: e.name)
+            return sorted([entry for entry in listing if not is_junk(entry.name)], key=attrgetter("name"))
     except OSError as error:
         raise FormatError(f"Cannot list {excerpt(folder, 300)}: {error.strerror}. Check the path.") from None
 

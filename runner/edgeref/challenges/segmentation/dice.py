@@ -14,19 +14,19 @@ def confusion(truth: NDArray[np.uint8], prediction: NDArray[np.uint8], classes: 
 
     Label maps are mostly long runs of one value, so runs are counted instead of pixels.
     """
-    truth, prediction = truth.ravel(), prediction.ravel()
-    ends_run = np.empty(truth.size, np.bool_)
-    np.not_equal(truth[1:], truth[:-1], out=ends_run[:-1])
-    ends_run[:-1] |= prediction[1:] != prediction[:-1]
-    ends_run[-1] = True
-    lengths = None
-    if np.count_nonzero(ends_run) < _NOISY_SHARE * truth.size:
-        ends = ends_run.nonzero()[0]
-        lengths = ends + 1
-        lengths[1:] -= ends[:-1] + 1
-        truth, prediction = truth[ends], prediction[ends]
-    cells = truth.astype(np.intp) * classes + prediction
-    counts = np.bincount(cells, weights=lengths, minlength=classes * classes)
+    if truth.max() > classes:
+        truth = np.minimum(truth, classes)
+    # Up to 15 classes, a pixel's cell of the matrix fits in one byte.
+    cells = np.multiply(truth.ravel(), classes, dtype=np.min_scalar_type(classes * classes + classes))
+    cells += prediction.ravel()
+    is_edge = np.empty(cells.size + 1, np.bool_)
+    is_edge[0] = is_edge[-1] = True
+    np.not_equal(cells[1:], cells[:-1], out=is_edge[1:-1])
+    edges = is_edge.nonzero()[0]
+    if len(edges) > _NOISY_SHARE * cells.size:
+        counts = np.bincount(cells, minlength=classes * classes)
+    else:
+        counts = np.bincount(cells.take(edges[:-1]), edges[1:] - edges[:-1], minlength=classes * classes)
     return counts[: classes * classes].reshape(classes, classes).astype(np.int64)
 
 
