@@ -32,12 +32,12 @@ def test_the_published_table_follows(dice, milliseconds, published, rounding):
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)
-@given(st.integers(0, 2**32), st.sampled_from([1, 2, 16]))
+@given(st.integers(0, 2**32), st.sampled_from([1, 2, 15, 16]))
 def test_counting_runs_equals_counting_pixels(seed, run_length):
     random = np.random.default_rng(seed)
     for classes in (2, 14, 15, 16, 255):
-        truth, prediction = random.integers(0, [[classes + 1], [classes]], (2, 64), np.uint8)
-        truth[random.integers(64, size=3)] = 255
+        truth, prediction = random.integers(0, [[classes + 1], [classes]], (2, 63), np.uint8)
+        truth[random.integers(63, size=3)] = 255
         truth, prediction = truth.repeat(run_length), prediction.repeat(run_length)
         expected = np.zeros((256, classes), int)
         np.add.at(expected, (truth, prediction), 1)

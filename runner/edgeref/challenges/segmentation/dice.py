@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 # Above this share of pixels starting a run, counting pixel by pixel is quicker.
 _NOISY_SHARE = 0.2
+_STRIDE = 601
 
 
 def confusion(truth: NDArray[np.uint8], prediction: NDArray[np.uint8], classes: int) -> NDArray[np.int64]:
@@ -19,15 +20,27 @@ def confusion(truth: NDArray[np.uint8], prediction: NDArray[np.uint8], classes: 
     # Up to 15 classes, a pixel's cell of the matrix fits in one byte.
     cells = np.multiply(truth.ravel(), classes, dtype=np.min_scalar_type(classes * classes + classes))
     cells += prediction.ravel()
-    is_edge = np.empty(cells.size + 1, np.bool_)
-    is_edge[0] = is_edge[-1] = True
-    np.not_equal(cells[1:], cells[:-1], out=is_edge[1:-1])
-    edges = is_edge.nonzero()[0]
-    if len(edges) > _NOISY_SHARE * cells.size:
+    # A sample of neighbours tells whether there are runs worth finding.
+    if np.count_nonzero(cells[1::_STRIDE] != cells[:-1:_STRIDE]) * _STRIDE > _NOISY_SHARE * cells.size:
         counts = np.bincount(cells, minlength=classes * classes)
     else:
+        edges = _run_edges(cells)
         counts = np.bincount(cells.take(edges[:-1]), edges[1:] - edges[:-1], minlength=classes * classes)
     return counts[: classes * classes].reshape(classes, classes).astype(np.int64)
+
+
+def _run_edges(values: NDArray[Any]) -> NDArray[np.intp]:
+    """Where each run starts, and where the last one ends. The flags are searched eight at a time."""
+    size = values.size
+    flags = np.empty(size // 8 * 8 + 8, np.bool_)
+    np.not_equal(values[1:], values[:-1], out=flags[1:size])
+    flags[size:] = False
+    flags[0] = flags[size] = True
+    words = flags.view(np.uint64)
+    busy = (words != 0).nonzero()[0]
+    within = words.take(busy).view(np.bool_).nonzero()[0]
+    edges: NDArray[np.intp] = busy.take(within >> 3) * 8 + (within & 7)
+    return edges
 
 
 def class_dice(hits: NDArray[Any], in_truth: NDArray[Any], predicted: NDArray[Any]) -> NDArray[np.float64]:
