@@ -28,7 +28,9 @@ def resampled_weights(included: NDArray[np.bool_]) -> Iterator[Floats]:
     block_rows = max(1, _BLOCK_CELLS // items)
     for start in range(0, RESAMPLES, block_rows):
         rows = min(block_rows, RESAMPLES - start)
-        cells = pool[generator.integers(len(pool), size=(rows, len(pool)))]
+        cells = generator.integers(len(pool), size=(rows, len(pool)))
+        if len(pool) < items:
+            cells = pool[cells]
         cells += np.arange(rows)[:, None] * items
         yield np.bincount(cells.ravel(), minlength=rows * items).reshape(rows, items).astype(np.float64)
 

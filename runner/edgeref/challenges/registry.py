@@ -22,6 +22,8 @@ class _ChallengeFile(Authored):
     extends: str
     name: str | None = Field(None, min_length=1, max_length=100)
     settings: dict[str, Any] = {}
+
+
 _GROUP = "edgeref.challenges"
 
 

@@ -39,8 +39,11 @@ def _run_edges(values: NDArray[Any]) -> NDArray[np.intp]:
     words = flags.view(np.uint64)
     busy = (words != 0).nonzero()[0]
     within = words.take(busy).view(np.bool_).nonzero()[0]
-    edges: NDArray[np.intp] = busy.take(within >> 3) * 8 + (within & 7)
-    return edges
+    # From a place among the busy words to a place among all of them.
+    busy -= np.arange(len(busy))
+    busy <<= 3
+    within += busy.take(within >> 3)
+    return within
 
 
 def class_dice(hits: NDArray[Any], in_truth: NDArray[Any], predicted: NDArray[Any]) -> NDArray[np.float64]:

@@ -1,6 +1,5 @@
 """Reads folders of label maps, one pair at a time."""
 
-import os
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
@@ -34,15 +33,16 @@ def measure(
     outputs, names = output_files(items, outputs, [".png"], warnings)
     classes = len(settings.classes)
     hits, in_truth, predicted = np.zeros((3, len(items), classes), np.int32)
+    ones = np.ones(classes, np.int64)
     totals: dict[int, np.ndarray] = defaultdict(lambda: np.zeros((classes, classes), np.int64))
 
     def count(index: int) -> None:
         try:
-            truth = read_truth(os.path.join(folder, items[index]), settings)
+            truth = read_truth(f"{folder}/{items[index]}", settings)
         except FormatError as error:
             raise UsageError(f"{_IN_TRUTH}{error}") from None
-        counts = confusion(truth, read_prediction(os.path.join(outputs, names[index]), settings), classes)
-        hits[index], in_truth[index], predicted[index] = counts.diagonal(), counts.sum(1), counts.sum(0)
+        counts = confusion(truth, read_prediction(f"{outputs}/{names[index]}", settings), classes)
+        hits[index], in_truth[index], predicted[index] = counts.diagonal(), counts @ ones, ones @ counts
         totals[threading.get_ident()] += counts
 
     with progress.task("Scoring", len(items)) as show_done:
