@@ -68,13 +68,13 @@ def figures(scratch):
     write_pairs(small)
     result = score(small)
     assert abs(result.metrics["dice"] - plain_loop(small)) < 1e-12 and result.intervals
-    plain, decoding, ours = side_by_side(
-        lambda: plain_loop(small), lambda: decode_alone(small), lambda: score(small), rounds=21
-    )
-    yield Figure("speed-up over a plain loop", plain / ours, f"{plain:.2f} s and {ours:.2f} s", at_least=2.5)
-    yield Figure(
-        "time over decoding alone", ours / decoding, f"{ours:.2f} s and {decoding:.2f} s", at_most=1.3
-    )
+    # The machine's speed drifts by more than the target's margin, so each ratio is taken within a round.
+    rivals = [lambda rival=rival: rival(small) for rival in (plain_loop, decode_alone, score)]
+    plain, decoding, ours = np.array([side_by_side(*rivals, rounds=1) for _ in range(31)]).T
+    detail = f"{np.median(plain):.2f} s and {np.median(ours):.2f} s"
+    yield Figure("speed-up over a plain loop", np.median(plain / ours), detail, at_least=2.5)
+    detail = f"{np.median(ours):.2f} s and {np.median(decoding):.2f} s"
+    yield Figure("time over decoding alone", np.median(ours / decoding), detail, at_most=1.3)
 
     for path in small.glob("*/*.png"):
         (large / path.parent.name).mkdir(parents=True, exist_ok=True)
