@@ -18,7 +18,8 @@ from edgeref.contest.accounts import add_account
 from edgeref.contest.folder import Contest
 from edgeref.contest.rulings import set_paused
 from edgeref.contest.tables import Account, Attempt, Judging, Submission, now
-from tests.contest.scenery import Served, configure, eventually, make_contest, program, record, stored
+from tests.contest.scenery import Served, configure, make_contest, program, record, stored
+from tests.support import wait_until
 
 SIZES = (676, 117), (6760, 1170)
 READERS = 50
@@ -113,7 +114,7 @@ def _start_of_judging(contest: Contest, server: Served, token: str, scratch: Pat
     for _ in range(5):
         start = time.perf_counter()
         submission_id = server.upload(token, package, "entry.zip").json()["id"]
-        eventually((contest.runs / submission_id).exists)
+        wait_until((contest.runs / submission_id).exists)
         delays.append(time.perf_counter() - start)
         assert server.finished(token, submission_id)["verdict"] == "accepted"
     detail = f"the slowest of {len(delays)}; median {median(delays):.3f} s"
@@ -125,7 +126,7 @@ def _readers(server: Served, token: str, scratch: Path) -> Figure:
     entry = server.upload(token, program(scratch / "busy.zip", before=busy).read_bytes(), "entry.zip").json()[
         "id"
     ]
-    eventually(lambda: server.view(token, entry)["status"] == "running")
+    wait_until(lambda: server.view(token, entry)["status"] == "running")
     judged, paths = threading.Event(), [path for paths in PATHS.values() for path in paths]
 
     def read(number: int) -> list[tuple[bool, float]]:

@@ -24,10 +24,10 @@ def edgeref_json(*arguments, **options):
     return json.loads(ended.stdout)
 
 
-def wait_until(condition, timeout_s=120):
+def wait_until(condition, what="the condition", timeout_s=180):
     """The first true value of `condition()`."""
     deadline = time.monotonic() + timeout_s
     while not (value := condition()):
-        assert time.monotonic() < deadline, "The condition never came true."
+        assert time.monotonic() < deadline, f"Gave up waiting for {what}."
         time.sleep(0.05)
     return value

@@ -6,7 +6,6 @@ import re
 import signal
 import subprocess
 import threading
-import time
 import zipfile
 from contextlib import suppress
 from datetime import timedelta
@@ -26,7 +25,7 @@ from edgeref.contest.local_judge import ALL_VENUES
 from edgeref.contest.refusals import Conflict
 from edgeref.contest.tables import StoredResult, Submission, now
 from edgeref.contest.totals import Totals
-from tests.support import EDGEREF
+from tests.support import EDGEREF, wait_until
 
 on_both_databases = pytest.mark.parametrize("database", ["sqlite", "postgresql"], indirect=True)
 
@@ -146,14 +145,6 @@ def record(contest, team, score, *, at=None, purpose="entry", phase="main", **fi
     return judging.submission_id
 
 
-def eventually(condition, patience_s=180):
-    deadline = time.monotonic() + patience_s
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "The condition never came true."
-        time.sleep(0.02)
-    return found
-
-
 class Served:
     """`edgeref serve` in a process of its own, on a free port of loopback."""
 
@@ -180,7 +171,7 @@ class Served:
             assert self.process.poll() is None, self.log.read_text()
             return re.search(r"at (http://127\.0\.0\.1:(\d+))/", self.log.read_text()[skip:])
 
-        found = eventually(address)
+        found = wait_until(address)
         self.url, self.port = found[1], int(found[2])
         self.client = httpx.Client(base_url=self.url + "/api/v1", timeout=120, trust_env=False)
 
@@ -204,5 +195,5 @@ class Served:
         return self.client.get(f"/submissions/{submission_id}", headers=bearer(token)).json()
 
     def finished(self, token, submission_id):
-        eventually(lambda: self.view(token, submission_id)["status"] == "finished")
+        wait_until(lambda: self.view(token, submission_id)["status"] == "finished")
         return self.view(token, submission_id)

@@ -23,11 +23,11 @@ from tests.contest.scenery import (
     Served,
     bearer,
     configure,
-    eventually,
     make_contest,
     on_both_databases,
     predictions,
 )
+from tests.support import wait_until
 
 GATED = """
 import os, time
@@ -66,7 +66,7 @@ class Gate:
 
     def scorer(self):
         """Waits for a process to be in the middle of scoring, and returns its id."""
-        [mark] = eventually(lambda: list(self.folder.glob("scoring-*")))
+        [mark] = wait_until(lambda: list(self.folder.glob("scoring-*")))
         mark.unlink()
         return int(mark.name.removeprefix("scoring-"))
 
@@ -99,7 +99,7 @@ def test_kills_during_an_upload_and_during_scoring_lose_nothing_and_cost_no_try(
             "Content-Type: multipart/form-data; boundary=b\r\nContent-Length: 999999\r\n\r\n"
             '--b\r\nContent-Disposition: form-data; name="file"; filename="half.json"\r\n\r\n{"town'.encode()
         )
-        eventually(lambda: list(contest.incoming.glob("*/half.json")))
+        wait_until(lambda: list(contest.incoming.glob("*/half.json")))
         gate.scorer()
         cut_the_power(server)
         server.start()
@@ -121,7 +121,7 @@ def test_a_judge_that_dies_is_a_fault_and_a_bad_edit_or_a_stop_is_none(contest, 
         scorer, settings = gate.scorer(), contest.config_path.read_text()
         contest.config_path.write_text("half an edit")
         os.kill(scorer, signal.SIGKILL)
-        eventually(lambda: "held up" in server.log.read_text())
+        wait_until(lambda: "held up" in server.log.read_text())
         contest.config_path.write_text(settings)
         gate.scorer()
         server.stop()
@@ -150,12 +150,12 @@ def test_a_kill_under_load_gives_each_acknowledged_upload_exactly_one_result(con
         uploaders = [threading.Thread(target=upload_until_it_dies, args=[server.url]) for _ in range(2)]
         for uploader in uploaders:
             uploader.start()
-        eventually(lambda: len(acknowledged) >= 6)
+        wait_until(lambda: len(acknowledged) >= 6)
         cut_the_power(server)
         for uploader in uploaders:
             uploader.join()
         server.start()
-        eventually(lambda: contest_status(contest).queue_length == 0)
+        wait_until(lambda: contest_status(contest).queue_length == 0)
         assert {server.view(token, each)["verdict"] for each in acknowledged} == {"accepted"}
     with contest.store.read() as session:
         results = Counter(session.scalars(select(Judging.submission_id).join(StoredResult)))
@@ -182,7 +182,7 @@ def test_the_server_outlasts_its_database(postgres, postgresql, tmp_path, monkey
             try:
                 gate.open()
                 assert server.upload(token, predictions()).status_code == 503
-                eventually(lambda: "held up" in server.log.read_text())
+                wait_until(lambda: "held up" in server.log.read_text())
             finally:
                 postgres.start()
             assert server.finished(token, submission_id)["verdict"] == "accepted"

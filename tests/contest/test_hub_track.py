@@ -12,7 +12,8 @@ from edgeref.contest.local_judge import LocalJudge
 from edgeref.contest.status import contest_status
 from edgeref.errors import UsageError
 from tests.aihub.loopback import hub  # noqa: F401 - a fixture
-from tests.contest.scenery import configure, eventually, judge_all
+from tests.contest.scenery import configure, judge_all
+from tests.support import wait_until
 
 DEPTH = "lpcvc2025-depth"
 
@@ -54,10 +55,10 @@ def test_jobs_run_at_once_up_to_the_set_number(contest, ada, entry_of, hub):  # 
     ids = [ada.submit(*entry_of("ada@example.org")) for _ in range(3)]
     hub.hold("profile")
     with LocalJudge(contest).running():
-        eventually(lambda: len(hub.jobs_of("profile")) == 2)
+        wait_until(lambda: len(hub.jobs_of("profile")) == 2)
         assert [ada.view(each)["status"] for each in ids] == ["running", "running", "queued"]
         hub.recover()
-        eventually(lambda: contest_status(contest).queue_length == 0)
+        wait_until(lambda: contest_status(contest).queue_length == 0)
     assert [(ada.view(each)["verdict"], ada.view(each)["seconds_per_item"]) for each in ids] == [
         ("accepted", 0.005)
     ] * 3

@@ -12,8 +12,8 @@ from edgeref.contest.status import submission_report
 from edgeref.devices.engine import connect
 from edgeref.devices.images.transfer import archive_images
 from edgeref.errors import UsageError
-from tests.contest.scenery import Served, bearer, configure, eventually, judge_all, program, segmentation_data
-from tests.support import edgeref_json
+from tests.contest.scenery import Served, bearer, configure, judge_all, program, segmentation_data
+from tests.support import edgeref_json, wait_until
 
 pytestmark = pytest.mark.container
 
@@ -146,13 +146,13 @@ def test_one_run_at_a_time_a_cancel_and_a_killed_server_leave_no_container(progr
     with Served(programs_contest.folder, {"TMPDIR": str(scratch)}) as server:
         first = server.upload(token, endless, "entry.zip").json()["id"]
         last = server.upload(token, program(tmp_path / "entry.zip").read_bytes(), "entry.zip").json()["id"]
-        [before] = eventually(containers)
+        [before] = wait_until(containers)
         assert server.view(token, last)["place_in_queue"] == 1
         server.stop(signal.SIGKILL)
         server.start()
-        [after] = eventually(lambda: set(containers()) - {before})
+        [after] = wait_until(lambda: set(containers()) - {before})
         server.client.post(f"/submissions/{first}/cancel", headers=bearer(token))
-        eventually(lambda: after not in containers(), patience_s=60)
+        wait_until(lambda: after not in containers(), timeout_s=60)
         assert server.finished(token, last)["verdict"] == "accepted"
     outcomes = [
         [each.outcome for each in submission_report(programs_contest, id).attempts] for id in (first, last)

@@ -7,7 +7,6 @@ import shutil
 import signal
 import socket
 import subprocess
-import time
 import zipfile
 from contextlib import suppress
 from itertools import count
@@ -26,18 +25,10 @@ from edgeref.contest.fleet.docket import Docket
 from edgeref.contest.fleet.status import fleet_status
 from edgeref.contest.folder import Contest
 from edgeref.contest.status import submission_report
-from tests.support import EDGEREF
+from tests.support import EDGEREF, wait_until
 
 CHALLENGE = "lpcvc2023-segmentation"
 PROGRAM = Path(__file__).with_name("fixtures") / "blank_maps.py"
-
-
-def until(condition, what, deadline_s=120):
-    deadline = time.monotonic() + deadline_s
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"Gave up waiting for {what}."
-        time.sleep(0.1)
-    return value
 
 
 def free_port():
@@ -111,7 +102,7 @@ class TemporalServer(Service):
 
     def start(self):
         super().start()
-        until(lambda: is_listening(self.port), "Temporal")
+        wait_until(lambda: is_listening(self.port), "Temporal")
         return self
 
     def lose_state(self):
@@ -130,7 +121,7 @@ class Board(Service):
         super().__init__(command, rig.folder / f"{name}.log", own | environment)
 
     def ready(self):
-        until(lambda: self.has_logged("is ready"), f"{self.name} to be ready")
+        wait_until(lambda: self.has_logged("is ready"), f"{self.name} to be ready")
         return self
 
     def containers(self, stopped_too=False):
@@ -149,7 +140,7 @@ class Board(Service):
 
     def let_go(self):
         """Let a held program finish."""
-        until(self.is_holding, f"a held program on {self.name}")
+        wait_until(self.is_holding, f"a held program on {self.name}")
         self._run_inside(": >/tmp/go")
 
     def _run_inside(self, script):
@@ -191,7 +182,7 @@ class Rig:
         return "".join(f"--- {each.log.name}\n{each.log.read_text()}" for each in [*self.boards, self.server])
 
     def await_server(self):
-        until(lambda: self.server.has_logged("Serving"), "the server")
+        wait_until(lambda: self.server.has_logged("Serving"), "the server")
 
     def add_board(self, *options, **environment):
         self.boards.append(Board(self, f"board-{next(self._numbers)}", options, environment))
@@ -211,7 +202,7 @@ class Rig:
         return self.call("GET", f"/submissions/{submission}")
 
     def verdict(self, submission):
-        return until(lambda: self.view(submission)["verdict"], f"a verdict on {submission}")
+        return wait_until(lambda: self.view(submission)["verdict"], f"a verdict on {submission}")
 
     def attempts(self, submission):
         return submission_report(self.contest, submission).attempts
@@ -221,7 +212,7 @@ class Rig:
 
     def holder(self, boards):
         """The one of `boards` on which a held program has started."""
-        return until(lambda: next(filter(Board.is_holding, boards), None), "a held program to start")
+        return wait_until(lambda: next(filter(Board.is_holding, boards), None), "a held program to start")
 
     def jobs_in_temporal(self):
         """How many wait on the device's task queue."""

@@ -19,7 +19,8 @@ from edgeref.contest.rulings import set_paused
 from edgeref.contest.server.app import create_app
 from edgeref.contest.status import submission_report
 from edgeref.contest.tables import DeviceImage, now
-from tests.fleet.rig import new_contest, package, until
+from tests.fleet.rig import new_contest, package
+from tests.support import wait_until
 
 IMAGE, OTHER_IMAGE = "sha256:" + "1" * 64, "sha256:" + "2" * 64
 CHECK_IN = {"device": "cpu", "version": __version__}
@@ -290,7 +291,7 @@ def test_the_death_of_a_scoring_process_is_a_fault_that_the_server_outlives(case
     clerk.process.send_signal(signal.SIGSTOP)
     with ThreadPoolExecutor() as pool:
         scoring = pool.submit(case.advance)
-        until(lambda: clerk not in idle, "scoring to start")
+        wait_until(lambda: clerk not in idle, "scoring to start")
         clerk.process.kill()
     assert scoring.result() is not None
     assert "ended with status -9" in case.attempts[0].message

@@ -8,7 +8,7 @@ from sqlalchemy import func, select
 
 from edgeref.contest.status import contest_status
 from edgeref.contest.tables import Judging, StoredResult
-from tests.fleet.rig import until
+from tests.support import wait_until
 
 pytestmark = pytest.mark.container
 
@@ -53,12 +53,12 @@ def test_a_frozen_worker_that_wakes_changes_nothing_and_works_on(rig):
 
 def test_a_job_outlives_a_restart_of_the_server(rig):
     running = [rig.submit("held") for _ in rig.boards]
-    until(lambda: all(board.is_holding() for board in rig.boards), "both boards to be busy")
+    wait_until(lambda: all(board.is_holding() for board in rig.boards), "both boards to be busy")
     queued = rig.submit()
     rig.server.kill()
     for board in rig.boards:
         board.let_go()
-    until(lambda: not any(board.containers(stopped_too=True) for board in rig.boards), "the runs to end")
+    wait_until(lambda: not any(board.containers(stopped_too=True) for board in rig.boards), "the runs to end")
     rig.server.start()
 
     assert_one_result_each(rig, [*running, queued])
@@ -77,7 +77,7 @@ def test_a_restart_of_temporal_costs_no_try(rig, keeps_state):
     else:
         rig.temporal.lose_state()
     rig.temporal.start()
-    until(lambda: not rig.engine.containers(filters={"id": first_try}), "the first run to be called off")
+    wait_until(lambda: not rig.engine.containers(filters={"id": first_try}), "the first run to be called off")
     rig.holder(rig.boards).let_go()
 
     assert_one_result_each(rig, [running, during])
@@ -93,9 +93,9 @@ def test_a_killed_workers_job_runs_elsewhere_ahead_of_the_queue(rig):
     later = rig.submit()
     doomed.kill()
     doomed.remove_containers()
-    until(lambda: rig.jobs_in_temporal() == 2, "the job to be offered again")
+    wait_until(lambda: rig.jobs_in_temporal() == 2, "the job to be offered again")
     survivor.let_go()
-    until(lambda: len(rig.attempts(orphan)) == 2, "the second attempt")
+    wait_until(lambda: len(rig.attempts(orphan)) == 2, "the second attempt")
     assert rig.view(later)["status"] == "queued"
     survivor.let_go()
 

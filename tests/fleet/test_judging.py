@@ -14,7 +14,8 @@ from edgeref.contest.fleet.docket import Docket
 from edgeref.contest.rulings import set_paused
 from edgeref.contest.status import contest_status
 from tests import support
-from tests.fleet.rig import CHALLENGE, package, until
+from tests.fleet.rig import CHALLENGE, package
+from tests.support import wait_until
 
 pytestmark = pytest.mark.container
 
@@ -67,7 +68,7 @@ def test_a_crash_is_the_contestants_and_only_ids_pass_through_temporal(rig):
 
     sent = []
     for event in (
-        event for history in until(lambda: histories(rig), "a workflow") for event in history.events
+        event for history in wait_until(lambda: histories(rig), "a workflow") for event in history.events
     ):
         attributes = getattr(event, event.WhichOneof("attributes"))
         for field in ("input", "result"):
@@ -93,21 +94,23 @@ def test_public_data_and_repeats_make_several_jobs_of_one_attempt(rig):
     assert (len(attempt.public_run.executions), attempt.hidden_run.timing.spread.runs) == (1, 2)
     assert all(execution.environment.worker for execution in attempt.hidden_run.executions)
     assert "stderr.log" in rig.view(submission)["public_run"]["files"]
-    until(lambda: not any((rig.contest.folder / "fleet").iterdir()), "the staged files to go")
+    wait_until(lambda: not any((rig.contest.folder / "fleet").iterdir()), "the staged files to go")
 
 
 def test_each_board_takes_one_job_and_a_cancelled_one_is_stopped(rig):
     first, second = rig.submit("held"), rig.submit("held")
-    until(lambda: all(board.is_holding() for board in rig.boards), "both boards to be busy")
+    wait_until(lambda: all(board.is_holding() for board in rig.boards), "both boards to be busy")
     third = rig.submit()
-    until(lambda: len(Docket(rig.contest).judgings()) == 3, "the third to be on offer")
+    wait_until(lambda: len(Docket(rig.contest).judgings()) == 3, "the third to be on offer")
     assert rig.view(third)["place_in_queue"] == 1
     assert {rig.state_of(board).submission for board in rig.boards} == {first, second}
 
     for submission in (first, second):
         rig.call("POST", f"/submissions/{submission}/cancel")
     assert rig.verdict(third) == "accepted"
-    until(lambda: not any(board.containers(stopped_too=True) for board in rig.boards), "the containers to go")
+    wait_until(
+        lambda: not any(board.containers(stopped_too=True) for board in rig.boards), "the containers to go"
+    )
     assert [rig.outcomes(first), rig.outcomes(second)] == [["cancelled"], ["cancelled"]]
 
 
@@ -145,7 +148,7 @@ def test_a_worker_that_is_told_to_stop_finishes_its_job_and_told_twice_hands_it_
 
     rig.holder([patient])
     patient.signal(signal.SIGTERM)
-    until(lambda: patient.has_logged("Stopping"), "the signal to arrive")
+    wait_until(lambda: patient.has_logged("Stopping"), "the signal to arrive")
     left_alone = rig.submit()
     patient.let_go()
     assert patient.process.wait(120) == 0
@@ -172,7 +175,7 @@ def test_a_revoked_worker_leaves_and_its_job_goes_elsewhere(rig):
 
 
 def test_the_server_warns_of_a_temporal_that_keeps_no_order(rig):
-    until(lambda: rig.server.has_logged("only roughly in order"), "the warning")
+    wait_until(lambda: rig.server.has_logged("only roughly in order"), "the warning")
 
 
 @pytest.mark.parametrize(

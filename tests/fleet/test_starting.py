@@ -12,8 +12,8 @@ from edgeref.devices.images.store import building_alone
 from edgeref.devices.profiles import load_device
 from edgeref.devices.recipe import Recipe
 from edgeref.progress import SILENT
-from tests.fleet.rig import Rig, Service, free_port, new_contest, until
-from tests.support import EDGEREF, edgeref
+from tests.fleet.rig import Rig, Service, free_port, new_contest
+from tests.support import EDGEREF, edgeref, wait_until
 
 SERVER_ONLY = {
     "alembic",
@@ -74,7 +74,7 @@ def test_a_worker_waits_for_its_server_until_it_is_told_to_stop(tmp_path):
     command = [*EDGEREF, "worker", "--server", f"http://{address}", "--token", "t", "--temporal", address]
     worker = Service([*command, "--cache", tmp_path], tmp_path / "log").start()
     try:
-        until(lambda: worker.has_logged("does not answer. Waiting."), "the worker to wait")
+        wait_until(lambda: worker.has_logged("does not answer. Waiting."), "the worker to wait")
         worker.signal()
         assert worker.process.wait(120) == 0
     finally:

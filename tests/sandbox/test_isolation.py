@@ -119,7 +119,7 @@ def test_no_network(tmp_path, data, docker_services, docker_compose_project_name
             probe.settimeout(5)
             return probe.connect_ex(address) == 0
 
-    wait_until(answers, 30)
+    wait_until(answers, timeout_s=30)
     with socket.create_server(("127.0.0.1", 0)) as on_the_host:
         targets = [address, on_the_host.getsockname()]
         seen = observe(
