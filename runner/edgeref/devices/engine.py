@@ -54,8 +54,8 @@ def connect() -> Iterator[Engine]:
                 "This user may not use Docker. Run `sudo usermod -aG docker $USER`, then log in again."
             ) from None
         raise SandboxUnavailable(
-            "No Docker engine answers. Install and start Docker, or check DOCKER_HOST. For code that you "
-            "trust, `--executor process` needs no Docker."
+            "No Docker engine answers. Install and start Docker, or check DOCKER_HOST. To try code that you "
+            "trust, `edgeref run --executor process` needs no Docker."
         ) from None
     try:
         yield engine

@@ -19,6 +19,11 @@ SPEED_SETTING = "max_seconds_per_image"
 _ROUNDING = 1e-9
 
 
+def has_own_speed_bar(challenge: AnyChallenge) -> bool:
+    """Whether the caller set the bar. The contest's own holds only on the contest's device."""
+    return SPEED_SETTING in challenge.settings.model_fields_set
+
+
 def speed_bar(challenge: AnyChallenge, timing: Timing, *, applies: bool) -> Bar | None:
     limit, value = challenge.settings.max_seconds_per_image, timing.seconds_per_item
     if limit is None or value is None:

@@ -25,7 +25,8 @@ from edgeref.intake import Submission, admit
 from edgeref.messages import excerpt
 from edgeref.progress import Progress
 from edgeref.stages.admission import check_fit
-from edgeref.stages.assessment import describe, speed_bar
+from edgeref.stages.assessment import describe, has_own_speed_bar, speed_bar
+from edgeref.stages.planning import time_limit_s
 from edgeref.stages.requests import answer
 from edgeref.verdicts import Verdict
 from edgeref.workspace import workspace
@@ -87,12 +88,9 @@ class HubEntry:
         return entry
 
     def _job(self, manifest: Manifest) -> Job:
-        hub, settings = aihub.hub_device(self.device), self.challenge.settings
+        hub = aihub.hub_device(self.device)
         if self.compile_options is not None:
             hub = hub.model_copy(update={"compile_options": self.compile_options})
-        time_limit_s = (
-            settings.time_limit_s if "time_limit_s" in settings.model_fields_set else hub.wait_limit_s
-        )
         return Job(
             name="trial",
             stage="main",
@@ -103,7 +101,10 @@ class HubEntry:
             device=self.device.model_copy(update={"hub": hub}),
             manifest=manifest,
             limits=Limits(
-                time_limit_s=time_limit_s, memory_mb=self.device.memory_mb, output_mb=0, output_files=0
+                time_limit_s=time_limit_s(self.challenge, self.device),
+                memory_mb=self.device.memory_mb,
+                output_mb=0,
+                output_files=0,
             ),
             tensors=self.challenge.tensors(),
         )
@@ -111,10 +112,8 @@ class HubEntry:
     def _judged(self, entry: Submission, execution: Execution, warnings: list[str]) -> Result:
         challenge = self.challenge
         timing = Timing(seconds_per_item=execution.reported_s)
-        is_own_bar = "max_seconds_per_image" in challenge.settings.model_fields_set
-        bar = speed_bar(
-            challenge, timing, applies=is_own_bar or challenge.contest_device in (None, self.device.name)
-        )
+        is_home = challenge.contest_device in (None, self.device.name)
+        bar = speed_bar(challenge, timing, applies=is_home or has_own_speed_bar(challenge))
         verdict, message = execution.failure or Verdict.ACCEPTED, execution.message
         if bar and not bar.passed and bar.applies:
             verdict, message = Verdict.DISQUALIFIED, describe(bar, challenge)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from edgeref.challenges.base import Stage
+from edgeref.challenges.registry import AnyChallenge
 from edgeref.contract.device import DeviceProfile
 from edgeref.contract.job import ExecutorName, Job, Limits
 from edgeref.contract.plan import Plan
@@ -13,6 +14,7 @@ from edgeref.contract.result import Clock, SubmissionSource
 from edgeref.errors import UsageError, blame
 from edgeref.intake import Submission
 from edgeref.messages import unknown
+from edgeref.stages.assessment import has_own_speed_bar
 from edgeref.stages.dataset import Dataset
 from edgeref.stages.staging import stage_inputs
 
@@ -75,7 +77,7 @@ def plan_without_jobs(dataset: Dataset, source: SubmissionSource, **more: Any) -
         challenge=challenge.name,
         base_challenge=challenge.base_name,
         settings=challenge.settings.model_dump(mode="json"),
-        own_speed_bar="max_seconds_per_image" in challenge.settings.model_fields_set,
+        own_speed_bar=has_own_speed_bar(challenge),
         data=dataset.location,
         submission=source,
         **more,
@@ -114,12 +116,17 @@ def _jobs(stage: Stage, submission: Submission, dataset: Dataset, options: RunOp
     ]
 
 
+def time_limit_s(challenge: AnyChallenge, device: DeviceProfile) -> float:
+    # A job on the Hub spends most of its time in a queue, which a challenge's limit does not allow for.
+    if device.hub and "time_limit_s" not in challenge.settings.model_fields_set:
+        return device.hub.wait_limit_s
+    return float(challenge.settings.time_limit_s)
+
+
 def _limits(dataset: Dataset, device: DeviceProfile) -> Limits:
     settings = dataset.challenge.settings
-    # A job on the Hub spends most of its time in a queue, which a challenge's limit does not allow for.
-    waits = device.hub and "time_limit_s" not in settings.model_fields_set
     return Limits(
-        time_limit_s=device.hub.wait_limit_s if waits and device.hub else settings.time_limit_s,
+        time_limit_s=time_limit_s(dataset.challenge, device),
         memory_mb=settings.memory_mb or device.memory_mb,
         output_mb=settings.output_mb,
         output_files=output_file_limit(dataset),

@@ -38,7 +38,7 @@ def _run_edges(values: NDArray[Any]) -> NDArray[np.intp]:
     flags[0] = flags[size] = True
     words = flags.view(np.uint64)
     busy = (words != 0).nonzero()[0]
-    within = words.take(busy).view(np.bool_).nonzero()[0]
+    within: NDArray[np.intp] = words.take(busy).view(np.bool_).nonzero()[0]
     # From a place among the busy words to a place among all of them.
     busy -= np.arange(len(busy))
     busy <<= 3
