@@ -1,5 +1,6 @@
 """Makes outputs that did not come from our sandbox as safe to read as those that did."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -29,7 +30,16 @@ def screened(outputs: Path, dataset: Dataset, work: Path) -> Path:
     return outputs
 
 
-def digest_of_outputs(outputs: Path) -> str | None:
+def digest_beside_data(outputs: Path, dataset: Dataset) -> str | None:
+    """The outputs' digest. A lone file is slow to hash, so the data's digest is taken at the same time."""
+    with ThreadPoolExecutor(1) as pool:
+        if outputs.is_file():
+            # The data set keeps its digest. A fault is raised again when that is asked for.
+            pool.submit(lambda: dataset.source)
+        return _digest_of_outputs(outputs)
+
+
+def _digest_of_outputs(outputs: Path) -> str | None:
     """None for outputs that `screened` will refuse, whose links must not be followed."""
     with suppress(FormatError, InvalidOutput):
         if outputs.is_dir():

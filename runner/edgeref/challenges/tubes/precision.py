@@ -58,21 +58,33 @@ def _areas(video: NDArray[Any], hit: NDArray[np.bool_], copies: NDArray[np.int32
     most = int((copies * np.bincount(video, minlength=copies.shape[1])).sum(axis=1).max())
     inverses = 1 / np.arange(1, most + 1)
     trapezoid_sums = np.append(0.0, inverses.cumsum() - inverses / 2)
-    areas = np.zeros((len(copies), len(hit)))
-    step = max(1, _BLOCK_CELLS // len(video))
+    runs = [(ends[::2].copy(), ends[1::2].copy()) for ends in edges]
+    # Each row of `copies` becomes a column, so that a look-up fetches many at once. Columns come in pairs.
+    columns = np.pad(copies, ((0, len(copies) % 2), (0, 0))).T
+    areas = np.zeros((columns.shape[1], len(hit)))
+    step = 2 * max(1, _BLOCK_CELLS // 2 // len(video))
     for start in range(0, len(copies), step):
-        block = copies[start : start + step].astype(np.intp)
-        ranks = np.zeros((len(block), len(video) + 1), np.intp)
-        np.cumsum(block.take(video, axis=1), axis=1, out=ranks[:, 1:])
-        for threshold, ends in enumerate(edges):
-            before, after = ranks.take(ends[::2], axis=1), ranks.take(ends[1::2], axis=1)
+        block = np.ascontiguousarray(columns[:, start : start + step])
+        ranks = np.zeros((len(video) + 1, block.shape[1]), np.int32)
+        block.take(video, axis=0, out=ranks[1:], mode="clip")
+        _add_up_columns(ranks)
+        for threshold, (firsts, lasts) in enumerate(runs):
+            if not len(firsts):
+                continue
+            before, after = ranks.take(firsts, axis=0), ranks.take(lasts, axis=0)
             hits = after - before
-            misses = after - hits.cumsum(axis=1)
-            lost = trapezoid_sums.take(after)
-            lost -= trapezoid_sums.take(before)
-            lost *= misses
-            areas[start : start + step, threshold] = hits.sum(axis=1) - lost.sum(axis=1)
-    return areas
+            _add_up_columns(hits)
+            lost = trapezoid_sums.take(after, mode="clip")
+            lost -= trapezoid_sums.take(before, mode="clip")
+            misses = (after - hits).astype(np.float64)
+            areas[start : start + step, threshold] = hits[-1] - np.einsum("ij,ij->j", lost, misses)
+    return areas[: len(copies)]
+
+
+def _add_up_columns(counts: NDArray[np.int32]) -> None:
+    """Running totals, in place. Counts are never negative, so one 64-bit addition serves two columns."""
+    pairs = counts.view(np.int64)
+    np.cumsum(pairs, axis=0, out=pairs)
 
 
 def mean_over_classes(precisions: Floats, skip_empty: bool) -> Floats:
