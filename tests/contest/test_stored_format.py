@@ -14,12 +14,14 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from edgeref import Result
 from edgeref.contest.folder import Contest
 from edgeref.contest.status import submission_report
 from edgeref.contest.store import FORMAT_VERSION
 from edgeref.contest.tables import Row
 from edgeref.errors import UsageError
 from tests.contest.scenery import bearer, judge_all, on_both_databases
+from tests.support import edgeref
 
 
 @pytest.fixture
@@ -50,6 +52,15 @@ def test_a_contest_in_format_1_answers_as_it_did_and_goes_on(folder, join, comma
         )
         assert (again.verdict, again.score) == ("accepted", first.score)
         assert submission_report(contest, expected["queued"]).attempts[0].private_totals.verdict == "accepted"
+
+
+def test_its_run_folders_open_whole_and_give_reports(folder):
+    results = sorted(folder.glob("runs/*/*/*/result.json"))
+    for path in results:
+        assert holds(Result.load(path).model_dump(mode="json"), json.loads(path.read_text()))
+    [public] = (path.parent for path in results if path.parent.name == "public")
+    assert edgeref("report", public).returncode == 0
+    assert "Dice by class" in (public / "report.html").read_text()
 
 
 def test_a_later_format_is_refused_and_left_alone(folder):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +21,7 @@ from edgeref.contest.server.app import create_app
 from edgeref.contest.status import submission_report
 from edgeref.contest.tables import DeviceImage, now
 from tests.fleet.rig import new_contest, package
+from tests.pages.browsing import Browser
 from tests.support import wait_until
 
 IMAGE, OTHER_IMAGE = "sha256:" + "1" * 64, "sha256:" + "2" * 64
@@ -228,6 +230,19 @@ def test_the_status_counts_the_queue(case):
     after = case.desk.call("organiser", "GET", "fleet/status").json()
     assert [after["queues"][0][key] - before[key] for key in ("queued", "running", "workers")] == [-1, 1, 0]
     assert after["workers"][0]["state"] == "busy"
+
+
+def test_the_status_page_shows_workers_and_queues_as_text(desk, case):
+    case.claim()
+    desk.call("b", "POST", "fleet/check-in", json=CHECK_IN | {"device": "<i>"})
+    browser = Browser(desk.client.app)
+    browser.send_form("/sign-in", "/sign-in", token=desk.tokens["organiser"])
+    html = browser.get("/status").text
+    desk.call("b", "POST", "fleet/check-in", json=CHECK_IN)
+    tables = dict(re.findall(r'<table id="(\w+)">(.*?)</table>', html, re.DOTALL))
+    assert all(text in tables["workers"] for text in ("busy", case.submission.id, "&lt;i&gt;"))
+    assert "<td>cpu</td>" in tables["queues"]
+    assert "<i>" not in html
 
 
 def test_an_entry_on_offer_does_not_start_in_a_pause(desk):

@@ -1,19 +1,9 @@
-import re
-
 import pytest
-from fastapi.testclient import TestClient
 
 from edgeref.contest.accounts import add_account
 from edgeref.contest.server.app import create_app
 from tests.contest.scenery import make_contest
-
-
-class Browser(TestClient):
-    def csrf(self, address):
-        return re.search(r'name="csrf" value="(\w+)"', self.get(address).text)[1]
-
-    def send_form(self, address, shown_at="/submissions", files=None, **fields):
-        return self.post(address, data={"csrf": self.csrf(shown_at), **fields}, files=files)
+from tests.pages.browsing import Browser
 
 
 @pytest.fixture

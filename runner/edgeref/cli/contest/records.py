@@ -1,6 +1,7 @@
 """Looking into a contest, and keeping its files."""
 
 import io
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
@@ -108,7 +109,7 @@ def restore(
     from edgeref.contest import backups
 
     backups.restore(backup, folder, database)
-    output.note(f"Restored {folder}. Next: edgeref contest check {folder}")
+    output.note(f"Restored {folder}. Next: edgeref contest check {shlex.quote(str(folder))}")
 
 
 def _section(title: str, records: Sequence[object], *columns: str) -> None:

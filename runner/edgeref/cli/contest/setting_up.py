@@ -1,5 +1,6 @@
 """Starting a contest, and giving it its reference and its image."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -24,7 +25,8 @@ def init(
 
     create_contest(folder, challenge, data, device, database)
     output.note(f"Wrote {folder}/contest.toml. Next:")
-    output.note(f"  edgeref contest add-team {folder} NAME\n  edgeref serve {folder}")
+    path = shlex.quote(str(folder))
+    output.note(f"  edgeref contest add-team {path} NAME\n  edgeref serve {path}")
 
 
 def check(folder: Folder) -> None:
