@@ -28,6 +28,7 @@ def connect_through_proxy(temporal, keys, options):
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=keys / "ca.pem")
     context.load_cert_chain(keys / "temporal.pem", keys / "temporal.key")
     context.verify_mode = ssl.CERT_REQUIRED
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     context.set_alpn_protocols(["h2"])
 
     async def copy(reader, writer):

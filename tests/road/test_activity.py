@@ -36,7 +36,8 @@ def test_agrees_with_scikit_learn_on_taco(tmp_path, real_data, decimals):
     present = np.array([clip["agents"] for clip in truth.values()])
     scores = (np.random.default_rng(1).random(present.shape) + 0.3 * present).round(decimals)
     scored = measure(tmp_path, "road-activity", truth, dict(zip(truth, scores.tolist(), strict=True)))
-    columns = zip(present.T, scores.astype(np.float32).T, strict=True)
+    # Scores are ranked as float32, but scikit-learn would then also add up in float32.
+    columns = zip(present.T, scores.astype(np.float32).astype(np.float64).T, strict=True)
     expected = [average_precision_score(labels, column) if labels.any() else 0 for labels, column in columns]
     assert scored.metrics == pytest.approx(metrics_of(expected), abs=1e-12)
 
