@@ -3,13 +3,14 @@
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import imagecodecs
 import numpy as np
 from PIL import Image
 
 import edgeref
-from benchmarks.ratios import Figure, peak_memory_mb, side_by_side
+from benchmarks.ratios import Figure, in_turns, paired_ratio, peak_memory_mb
 from edgeref.challenges.segmentation.scenes import draw_labels
 from edgeref.parallel import thread_count
 
@@ -68,13 +69,10 @@ def figures(scratch):
     write_pairs(small)
     result = score(small)
     assert abs(result.metrics["dice"] - plain_loop(small)) < 1e-12 and result.intervals
-    # The machine's speed drifts by more than the target's margin, so each ratio is taken within a round.
-    rivals = [lambda rival=rival: rival(small) for rival in (plain_loop, decode_alone, score)]
-    plain, decoding, ours = np.array([side_by_side(*rivals, rounds=1) for _ in range(31)]).T
-    detail = f"{np.median(plain):.2f} s and {np.median(ours):.2f} s"
-    yield Figure("speed-up over a plain loop", np.median(plain / ours), detail, at_least=2.5)
-    detail = f"{np.median(ours):.2f} s and {np.median(decoding):.2f} s"
-    yield Figure("time over decoding alone", np.median(ours / decoding), detail, at_most=1.3)
+    rivals = [partial(rival, small) for rival in (plain_loop, decode_alone, score)]
+    plain, decoding, ours = in_turns(*rivals, rounds=31)
+    yield Figure("speed-up over a plain loop", *paired_ratio(plain, ours), at_least=2.5)
+    yield Figure("time over decoding alone", *paired_ratio(ours, decoding), at_most=1.3)
 
     for path in small.glob("*/*.png"):
         (large / path.parent.name).mkdir(parents=True, exist_ok=True)

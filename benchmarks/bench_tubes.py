@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 import edgeref
-from benchmarks.ratios import Figure, peak_memory_mb, side_by_side
+from benchmarks.ratios import Figure, in_turns, paired_ratio, peak_memory_mb, side_by_side
 
 VIDEOS, FRAMES, TRUTH_TUBES, PREDICTED_TUBES, CLIPS = 202, 200, 124, 347, 977
 TASKS = {"road-agents": ("agent", 10), "road-events": ("triplet", 86)}
@@ -26,10 +26,10 @@ _LINEAR_AT_MOST = 12
 def figures(scratch: Path) -> Iterator[Figure]:
     for challenge in TASKS:
         files = _write_tubes(scratch / "full", challenge, VIDEOS)
-        ours, parsing = side_by_side(partial(_score, challenge, *files), partial(_parse, *files), rounds=3)
-        size_mb = sum(file.stat().st_size for file in files) / 1e6
-        detail = f"{ours:.2f} s against {parsing:.2f} s for {size_mb:.0f} MB"
-        yield Figure(f"{challenge}: time over json.load's", ours / parsing, detail, at_most=0.5)
+        rivals = partial(_score, challenge, *files), partial(_parse, *files)
+        ratio, detail = paired_ratio(*in_turns(*rivals, rounds=7))
+        detail += f" for {sum(file.stat().st_size for file in files) / 1e6:.0f} MB"
+        yield Figure(f"{challenge}: time over json.load's", ratio, detail, at_most=0.5)
         command = ["score", "--challenge", challenge, "--truth", files[0], "--outputs", files[1], "--json"]
         peak_mb = peak_memory_mb([sys.executable, "-m", "edgeref", *command])
         yield Figure(f"{challenge}: peak MB", peak_mb, "the whole command", at_most=500)

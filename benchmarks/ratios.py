@@ -30,15 +30,26 @@ class Figure:
         return f"{status} {self.name}: {self.value:.3g} ({target or 'no target'}; {self.detail})"
 
 
-def side_by_side(*rivals: Callable[[], object], rounds: int = 5) -> list[float]:
-    """Each rival's median seconds. They take turns, so that a drift of the machine touches all alike."""
+def in_turns(*rivals: Callable[[], object], rounds: int) -> list[list[float]]:
+    """Each rival's seconds in each round. They take turns, so that a drift of the machine touches all alike."""
     seconds: list[list[float]] = [[] for _ in rivals]
     for _ in range(rounds):
         for rival, times in zip(rivals, seconds, strict=True):
             start = time.perf_counter()
             rival()
             times.append(time.perf_counter() - start)
-    return [median(times) for times in seconds]
+    return seconds
+
+
+def side_by_side(*rivals: Callable[[], object], rounds: int = 5) -> list[float]:
+    """Each rival's median seconds."""
+    return [median(times) for times in in_turns(*rivals, rounds=rounds)]
+
+
+def paired_ratio(above: Sequence[float], below: Sequence[float]) -> tuple[float, str]:
+    """The median of the rounds' own ratios, and its detail. For a margin that is smaller than the drift."""
+    ratio = median(one / other for one, other in zip(above, below, strict=True))
+    return ratio, f"{median(above):.2f} s against {median(below):.2f} s"
 
 
 def peak_memory_mb(command: Sequence[object], statuses: Sequence[int] = (0,)) -> float:
