@@ -20,7 +20,6 @@ from edgeref.intake import admit
 from edgeref.progress import SILENT, Progress
 from edgeref.stages.admission import check_fit, choose_executor
 from edgeref.stages.dataset import BackgroundCheck, open_dataset
-from edgeref.stages.finished_outputs import digest_beside_data
 from edgeref.stages.judging import judge, judge_finished
 from edgeref.stages.planning import RunOptions, make_plan, plan_without_jobs
 from edgeref.stages.requests import AnyPath, answer, resolve_challenge
@@ -110,10 +109,8 @@ def score(
 
     def decide() -> Result:
         dataset = open_dataset(rules, Path(truth), uses_inputs=False, progress=progress)
-        digest = digest_beside_data(given, dataset)
-        source = SubmissionSource(path=str(given.resolve()), digest=digest, kind="predictions")
-        return judge_finished(
-            plan_without_jobs(dataset, source, time_s=time_s), given, kept, progress, dataset
-        )
+        source = SubmissionSource(path=str(given.resolve()), kind="predictions")
+        plan = plan_without_jobs(dataset, source, time_s=time_s)
+        return judge_finished(plan, given, kept, progress, dataset, take_digest=True)
 
     return answer(decide, rules, given, Environment(), kept)

@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import numpy as np
@@ -42,6 +43,15 @@ def test_counting_runs_equals_counting_pixels(seed, run_length):
         expected = np.zeros((256, classes), int)
         np.add.at(expected, (truth, prediction), 1)
         assert np.array_equal(confusion(truth, prediction, classes), expected[:classes])
+
+
+@pytest.mark.parametrize("part", ["", "0.png"], ids=["in a folder", "alone"])
+def test_a_huge_output_is_refused_without_being_hashed_or_copied(data, outputs, tmp_path, part):
+    assert edgeref.score(CHALLENGE, data, outputs).submission.digest.startswith("sha256:")
+    os.truncate(outputs / "0.png", 1 << 40)
+    result = edgeref.score(CHALLENGE, data, outputs / part, out=tmp_path / "run")
+    assert (result.verdict, result.submission.digest) == ("invalid_output", None)
+    assert sorted(os.listdir(tmp_path / "run")) == ["plan.json", "result.json"]
 
 
 def test_one_stray_pixel_costs_a_class(data, outputs):

@@ -1,17 +1,19 @@
 """Makes outputs that did not come from our sandbox as safe to read as those that did."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 
-from edgeref.errors import FormatError, InvalidOutput, blame
+from edgeref.contract.plan import Plan
+from edgeref.errors import InvalidOutput, blame
 from edgeref.formats.archives import SizeLimits, unpack_zip
 from edgeref.formats.folders import digest, irregular_kind, walk
+from edgeref.formats.text import MB
 from edgeref.messages import excerpt, summarise
 from edgeref.stages.dataset import Dataset
 from edgeref.stages.planning import output_file_limit
 
-_LEAST_UNPACKED_MB = 2048
+_LEAST_ROOM_MB = 2048
 
 
 def screened(outputs: Path, dataset: Dataset, work: Path) -> Path:
@@ -24,29 +26,31 @@ def screened(outputs: Path, dataset: Dataset, work: Path) -> Path:
                 f"{excerpt(outputs.name)} is no regular file. Give a folder, a file or a zip."
             )
         elif outputs.suffix.lower() == ".zip":
-            unpacked_mb = max(dataset.challenge.settings.output_mb, _LEAST_UNPACKED_MB)
-            unpack_zip(outputs, work / "outputs", SizeLimits(unpacked_mb, 2 * output_file_limit(dataset)))
+            unpack_zip(
+                outputs, work / "outputs", SizeLimits(_room_mb(dataset), 2 * output_file_limit(dataset))
+            )
             return work / "outputs"
     return outputs
 
 
-def digest_beside_data(outputs: Path, dataset: Dataset) -> str | None:
-    """The outputs' digest. A lone file is slow to hash, so the data's digest is taken at the same time."""
-    with ThreadPoolExecutor(1) as pool:
+def fit_to_keep(outputs: Path, dataset: Dataset) -> bool:
+    """Whether `screened` outputs that were refused are small enough to copy into a run's folder."""
+    files = (entry for _, entry in walk(outputs, follow_links=False)) if outputs.is_dir() else [outputs]
+    return sum(os.path.getsize(file) for file in files) <= _room_mb(dataset) * MB
+
+
+def with_digest(plan: Plan, outputs: Path, dataset: Dataset) -> Plan:
+    """For `screened` outputs. A lone file is slow to hash, so the data's digest is taken at the same time."""
+    with blame(InvalidOutput), ThreadPoolExecutor(1) as pool:
         if outputs.is_file():
             # The data set keeps its digest. A fault is raised again when that is asked for.
             pool.submit(lambda: dataset.source)
-        return _digest_of_outputs(outputs)
+        source = plan.submission.model_copy(update={"digest": digest(outputs)})
+    return plan.model_copy(update={"submission": source})
 
 
-def _digest_of_outputs(outputs: Path) -> str | None:
-    """None for outputs that `screened` will refuse, whose links must not be followed."""
-    with suppress(FormatError, InvalidOutput):
-        if outputs.is_dir():
-            _require_regular_files(outputs)
-        if outputs.is_dir() or outputs.is_file():
-            return digest(outputs)
-    return None
+def _room_mb(dataset: Dataset) -> int:
+    return int(max(dataset.challenge.settings.output_mb, _LEAST_ROOM_MB))
 
 
 def _require_regular_files(folder: Path) -> None:

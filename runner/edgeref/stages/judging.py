@@ -10,7 +10,7 @@ from edgeref.contract.result import Result
 from edgeref.errors import RefereeError, Ruling, UsageError, blame
 from edgeref.progress import SILENT, Progress
 from edgeref.stages.dataset import Dataset, open_dataset
-from edgeref.stages.finished_outputs import screened
+from edgeref.stages.finished_outputs import fit_to_keep, screened, with_digest
 from edgeref.stages.hearing import Hearing
 from edgeref.stages.run_folder import EXECUTIONS_NAME, keep_run
 from edgeref.workspace import workspace
@@ -47,8 +47,13 @@ def judge_finished(
     out: Path | None = None,
     progress: Progress = SILENT,
     dataset: Dataset | None = None,
+    *,
+    take_digest: bool = False,
 ) -> Result:
-    """For a plan with no jobs. `outputs` is a folder, a file or a zip."""
+    """For a plan with no jobs. `outputs` is a folder, a file or a zip.
+
+    Their digest is taken last, so that a file of any size is refused quickly.
+    """
     hearing = Hearing(plan, dataset or _dataset_of(plan), progress)
     with workspace() as work:
         safe = None
@@ -56,9 +61,12 @@ def judge_finished(
             safe = screened(outputs, hearing.dataset, work)
             if not hearing.is_too_slow_to_go_on():
                 hearing.measure(safe)
+            if take_digest:
+                hearing.plan = with_digest(plan, outputs, hearing.dataset)
             result = hearing.decide()
         except Ruling as ruling:
             result = hearing.rule(ruling)
+            safe = safe if safe and fit_to_keep(safe, hearing.dataset) else None
         if out:
             keep_run(out, result, hearing, safe)
     return result
