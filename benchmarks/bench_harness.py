@@ -17,7 +17,8 @@ from edgeref.harness.model import Model
 from edgeref.harness.runtimes import open_model
 from edgeref.harness.timed_run import run_folder
 
-_ROUNDS = 21
+# One round is off by 4% either way on a shared machine, so a median within 3% needs many.
+_ROUNDS = 81
 _TARGET = {"at_least": 0.97, "at_most": 1.03}
 
 
