@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.ratios import Figure
-from edgeref.contest import queue
 from edgeref.contest.rulings import set_paused
+from tests.contest.scenery import open_judgings
 from tests.fleet.rig import Rig, TemporalServer, new_contest
 from tests.support import wait_until
 
@@ -47,7 +47,7 @@ def _clearing_s(rig: Rig, count: int, sleep_s: float) -> float:
     submissions = [rig.submit(sleep_s) for _ in range(count)]
     set_paused(rig.contest, judging=False, uploads=False)
     start = time.perf_counter()
-    wait_until(lambda: not queue.open_judgings(rig.contest, ["board"]), "the queue to clear", 3600)
+    wait_until(lambda: not open_judgings(rig.contest), "the queue to clear", 3600)
     seconds = time.perf_counter() - start
     if {rig.verdict(submission) for submission in submissions} != {"accepted"}:
         raise RuntimeError(f"A submission was not accepted: {rig.logs()}")

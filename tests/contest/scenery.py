@@ -14,6 +14,7 @@ import httpx
 import numpy as np
 import pytest
 from PIL import Image
+from sqlalchemy import select
 
 from edgeref.contest import queue
 from edgeref.contest.accounts import account_named, add_account
@@ -23,7 +24,7 @@ from edgeref.contest.folder import Contest
 from edgeref.contest.judge_process import judge
 from edgeref.contest.local_judge import ALL_VENUES
 from edgeref.contest.refusals import Conflict
-from edgeref.contest.tables import StoredResult, Submission, now
+from edgeref.contest.tables import Judging, StoredResult, Submission, now
 from edgeref.contest.totals import Totals
 from tests.support import EDGEREF, wait_until
 
@@ -105,6 +106,11 @@ def judge_all(contest):
     """Clear the queue in this process, as the local judge's child does."""
     while judgings := queue.waiting(contest, ALL_VENUES, 1):
         judge(contest, queue.begin_attempt(contest, judgings[0].id), threading.Event())
+
+
+def open_judgings(contest):
+    with contest.store.read() as session:
+        return list(session.scalars(select(Judging).where(Judging.status.in_(queue.OPEN))))
 
 
 def enqueue(contest, team, at=None, purpose="entry", phase="main"):

@@ -11,7 +11,15 @@ from edgeref.contest.refusals import StaleAttempt
 from edgeref.contest.rulings import Selection, rejudge, set_paused
 from edgeref.contest.status import contest_status
 from edgeref.contest.tables import StoredResult
-from tests.contest.scenery import configure, enqueue, judge_all, on_both_databases, record, stored
+from tests.contest.scenery import (
+    configure,
+    enqueue,
+    judge_all,
+    on_both_databases,
+    open_judgings,
+    record,
+    stored,
+)
 
 
 def waiting_ids(contest):
@@ -19,9 +27,7 @@ def waiting_ids(contest):
 
 
 def fail_three_times(contest, submission_id):
-    [judging] = [
-        each for each in queue.open_judgings(contest, ["server"]) if each.submission_id == submission_id
-    ]
+    [judging] = [each for each in open_judgings(contest) if each.submission_id == submission_id]
     for _ in range(queue.MAX_TRIES):
         assert queue.fail(contest, queue.begin_attempt(contest, judging.id).id, "Docker failed\0 at /secret")
 

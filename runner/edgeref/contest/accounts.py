@@ -71,11 +71,6 @@ def account_named(session: Session, role: Role, name: str) -> Account:
     return account
 
 
-def list_accounts(contest: Contest, role: Role) -> list[Account]:
-    with contest.store.read() as session:
-        return list(session.scalars(select(Account).filter_by(role=role).order_by(Account.name_key)))
-
-
 def authenticate(contest: Contest, token: str | None, *roles: Role) -> Account:
     """The token's owner, who must have one of `roles`."""
     if not token:

@@ -87,13 +87,6 @@ def waiting(
         return list(session.scalars(query.order_by(*_IN_ORDER).limit(limit)))
 
 
-def open_judgings(contest: Contest, venues: Collection[Venue]) -> list[Judging]:
-    """All that are queued or running, in order."""
-    query = select(Judging).where(Judging.status.in_(OPEN), Judging.venue.in_(venues)).order_by(*_IN_ORDER)
-    with contest.store.read() as session:
-        return list(session.scalars(query))
-
-
 def running_attempts(contest: Contest, venues: Collection[Venue]) -> list[Attempt]:
     query = select(Attempt).join(Judging).where(Attempt.outcome == "running", Judging.venue.in_(venues))
     with contest.store.read() as session:
