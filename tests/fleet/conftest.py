@@ -6,6 +6,7 @@ from edgeref.contest.tables import DeviceImage
 from edgeref.devices.engine import connect
 from edgeref.devices.images import device_image
 from edgeref.devices.profiles import load_device
+from tests.contest.scenery import open_judgings
 from tests.fleet.rig import Rig, TemporalServer, new_contest
 
 
@@ -52,3 +53,6 @@ def rig(running_rig):
         board.ready()
     yield running_rig
     print(running_rig.logs())
+    # A held program that a failed test left behind would stall every later test.
+    for judging in open_judgings(running_rig.contest):
+        running_rig.call("POST", f"/submissions/{judging.submission_id}/cancel")

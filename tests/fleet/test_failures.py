@@ -6,8 +6,10 @@ import time
 import pytest
 from sqlalchemy import func, select
 
+from edgeref.contest.fleet.docket import Docket
 from edgeref.contest.status import contest_status
 from edgeref.contest.tables import Judging, StoredResult
+from tests.contest.scenery import open_judgings
 from tests.support import wait_until
 
 pytestmark = pytest.mark.container
@@ -68,20 +70,37 @@ def test_a_job_outlives_a_restart_of_the_server(rig):
 @pytest.mark.parametrize("keeps_state", [True, False], ids=["with its state", "empty"])
 def test_a_restart_of_temporal_costs_no_try(rig, keeps_state):
     running = rig.submit("held")
-    first_try = rig.holder(rig.boards).containers()[0]["Id"]
+    board = rig.holder(rig.boards)
+    first_try = board.containers()[0]["Id"]
     rig.temporal.kill()
     during = rig.submit()
     if keeps_state:
-        # Long enough that Temporal takes the board for dead.
+        # Temporal must take the board for dead. A heartbeat that got in before its timer would save the job.
+        board.signal(signal.SIGSTOP)
         time.sleep(HEARTBEAT_TIMEOUT_S)
+        rig.temporal.start()
+        wait_until(lambda: rig.outcomes(running)[0] != "running", "the first attempt to end")
+        board.signal(signal.SIGCONT)
     else:
         rig.temporal.lose_state()
-    rig.temporal.start()
+        rig.temporal.start()
     wait_until(lambda: not rig.engine.containers(filters={"id": first_try}), "the first run to be called off")
     rig.holder(rig.boards).let_go()
 
     assert_one_result_each(rig, [running, during])
     assert rig.outcomes(running) == ["handed_back", "committed"]
+
+
+def test_a_job_that_ends_while_temporal_is_away_is_kept(rig):
+    running = rig.submit("held")
+    board = rig.holder(rig.boards)
+    rig.temporal.kill()
+    board.let_go()
+    wait_until(lambda: Docket(rig.contest).of(open_judgings(rig.contest)[0].id).delivered, "the delivery")
+    rig.temporal.start()
+
+    assert_one_result_each(rig, [running])
+    assert rig.outcomes(running) == ["committed"]
 
 
 def test_a_killed_workers_job_runs_elsewhere_ahead_of_the_queue(rig):
