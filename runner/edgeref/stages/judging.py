@@ -66,7 +66,8 @@ def judge_finished(
             result = hearing.decide()
         except Ruling as ruling:
             result = hearing.rule(ruling)
-            safe = safe if safe and fit_to_keep(safe, hearing.dataset) else None
+            if out and safe and not fit_to_keep(safe, hearing.dataset):
+                safe = None
         if out:
             keep_run(out, result, hearing, safe)
     return result

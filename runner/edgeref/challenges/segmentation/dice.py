@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 # Above this share of pixels starting a run, counting pixel by pixel is quicker.
 _NOISY_SHARE = 0.2
+# Between sampled pixels. A prime, so that the sample does not stay in a few columns.
 _STRIDE = 601
 
 
