@@ -16,7 +16,7 @@ from edgeref.errors import UsageError
 def keys(tmp_path_factory):
     folder = tmp_path_factory.mktemp("keys")
     signed = ["-CA", "ca.pem", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE"]
-    for name, more in [("ca", []), ("temporal", signed), ("board", signed)]:
+    for name, more in [("ca", ["-addext", "keyUsage=keyCertSign"]), ("temporal", signed), ("board", signed)]:
         command = f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name}"
         command += f" -addext subjectAltName=DNS:{name}.test -keyout {name}.key -out {name}.pem"
         subprocess.run([*command.split(), *more], cwd=folder, check=True, capture_output=True)
@@ -28,7 +28,7 @@ def connect_through_proxy(temporal, keys, options):
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=keys / "ca.pem")
     context.load_cert_chain(keys / "temporal.pem", keys / "temporal.key")
     context.verify_mode = ssl.CERT_REQUIRED
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    context.verify_flags |= ssl.VERIFY_X509_STRICT
     context.set_alpn_protocols(["h2"])
 
     async def copy(reader, writer):
