@@ -24,7 +24,14 @@ def edgeref_json(*arguments, **options):
     return json.loads(ended.stdout)
 
 
-def wait_until(condition, what="the condition", timeout_s=180):
+def call(*command, **options):
+    """The stdout of any command, which must succeed."""
+    ended = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert ended.returncode == 0, ended.stdout + ended.stderr
+    return ended.stdout
+
+
+def wait_until(condition, what="the condition", timeout_s=120):
     """The first true value of `condition()`."""
     deadline = time.monotonic() + timeout_s
     while not (value := condition()):

@@ -201,5 +201,6 @@ class Served:
         return self.client.get(f"/submissions/{submission_id}", headers=bearer(token)).json()
 
     def finished(self, token, submission_id):
-        wait_until(lambda: self.view(token, submission_id)["status"] == "finished")
+        # The first run may have to build the image.
+        wait_until(lambda: self.view(token, submission_id)["status"] == "finished", timeout_s=180)
         return self.view(token, submission_id)

@@ -146,7 +146,7 @@ def test_one_run_at_a_time_a_cancel_and_a_killed_server_leave_no_container(progr
     with Served(programs_contest.folder, {"TMPDIR": str(scratch)}) as server:
         first = server.upload(token, endless, "entry.zip").json()["id"]
         last = server.upload(token, program(tmp_path / "entry.zip").read_bytes(), "entry.zip").json()["id"]
-        [before] = wait_until(containers)
+        [before] = wait_until(containers, timeout_s=180)
         assert server.view(token, last)["place_in_queue"] == 1
         server.stop(signal.SIGKILL)
         server.start()

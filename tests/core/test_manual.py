@@ -2,7 +2,6 @@
 
 import os
 import re
-import subprocess
 import sys
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import pytest
 
 from edgeref.verdicts import Verdict
 from tests.contest.scenery import Served, bearer
-from tests.support import ROOT
+from tests.support import ROOT, call
 
 PAGES = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md"), *(ROOT / "examples").rglob("*.md")]
 NUMBER = r"\d+(?:\.\d+)?"
@@ -22,11 +21,7 @@ def blocks(page, language):
 
 def run_in(folder, *command):
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    ended = subprocess.run(
-        command, cwd=folder, env=os.environ | {"PATH": path}, capture_output=True, text=True
-    )
-    assert ended.returncode == 0, ended.stdout + ended.stderr
-    return ended.stdout
+    return call(*command, cwd=folder, env=os.environ | {"PATH": path})
 
 
 @pytest.mark.container

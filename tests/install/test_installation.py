@@ -11,15 +11,9 @@ import pytest
 import requests
 
 from tests.copying import CHALLENGE
-from tests.support import ROOT, wait_until
+from tests.support import ROOT, call, wait_until
 
 UV = [sys.executable, "-m", "uv", "--quiet"]
-
-
-def call(*command, **options):
-    ended = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
-    assert ended.returncode == 0, ended.stdout + ended.stderr
-    return ended.stdout
 
 
 def wheel(folder, need):
